@@ -1,0 +1,1 @@
+"""Operations, types and verifiers. Nothing here imports from the rest of rabbet."""

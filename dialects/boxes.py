@@ -1,0 +1,68 @@
+"""Rectangular parts of tensors, and how a part of a result depends on a part of an operand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+Box = tuple[tuple[int, int], ...]
+"""Start and stop along each axis."""
+
+
+class Reach(NamedTuple):
+    """Which indices along one axis of an operand an element of the result reads.
+
+    Index `i` along the result's `axis` reads `window` indices, starting at
+    `(i * stride + offset) // divisor`. With no axis, every element reads them all.
+    """
+
+    axis: int | None = None
+    stride: int = 1
+    offset: int = 0
+    window: int = 1
+    divisor: int = 1
+
+    def needed(self, box: Box, size: int) -> tuple[int, int]:
+        """The indices of an axis of `size` that a box of the result reads, padding left out."""
+        if self.axis is None:
+            return 0, size
+        start, stop = box[self.axis]
+        first = (start * self.stride + self.offset) // self.divisor
+        last = ((stop - 1) * self.stride + self.offset) // self.divisor
+        return min(max(first, 0), size), min(max(last + self.window, 0), size)
+
+
+EVERYTHING = Reach()
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple((0, size) for size in shape)
+
+
+def extent(box: Box) -> Shape:
+    return tuple(stop - start for start, stop in box)
+
+
+def is_empty(box: Box) -> bool:
+    return any(start >= stop for start, stop in box)
+
+
+def hull(first: Box, second: Box) -> Box:
+    """The smallest box around both."""
+    if is_empty(first) or is_empty(second):
+        return second if is_empty(first) else first
+    return tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=True))
+
+
+def along(box: Box, axis: int, start: int, stop: int) -> Box:
+    """The box with another range on one axis."""
+    return (*box[:axis], (start, stop), *box[axis + 1 :])
+
+
+def slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(start, stop) for start, stop in box)
+
+
+def round_up(size: int, step: int) -> int:
+    return -(-size // step) * step

@@ -1,0 +1,1 @@
+"""The `cascade` dialect: in what order, and in what pieces, the layers run."""

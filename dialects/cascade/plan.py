@@ -1,0 +1,67 @@
+"""The schedule as data: one plan for each layer."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from xdsl.irdl import irdl_attr_definition
+
+from rabbet.dialects.record import Record, RecordAttr
+
+
+class Memory(StrEnum):
+    """The roles that a target gives to its memories."""
+
+    CONSTANTS = "constants"
+    ARENA = "arena"
+    """Writable, and where the model's inputs and outputs are."""
+    FAST = "fast"
+    """A small memory beside a slow arena."""
+    TABLES = "tables"
+    """The accelerator's own room for lookup tables."""
+
+
+class Layout(StrEnum):
+    NHWC = "nhwc"
+    """Row-major, at any rank."""
+    NHCWB16 = "nhcwb16"
+    """Each row holds bricks of 16 channels by the whole width."""
+
+
+class Fetch(StrEnum):
+    """How a layer's weights reach the accelerator."""
+
+    STREAM = "stream"
+    """Read in place, from the constant memory."""
+    COPY = "copy"
+    """Copied by DMA for each tile."""
+    RESIDENT = "resident"
+    """Copied once, and kept until the layer's last tile."""
+
+
+class Loop(Record, frozen=True):
+    """Neighbouring layers that name the same loop are fused along its axis."""
+
+    id: int
+    axis: int
+
+
+class Plan(Record, frozen=True):
+    tile: tuple[int, ...]
+    """The most that the layer computes at once, along each axis of its result."""
+    block: tuple[int, ...] = ()
+    """The target's own setting for how it works through a tile."""
+    weights: Fetch = Fetch.STREAM
+    memory: Memory = Memory.ARENA
+    """The home of the result."""
+    layout: Layout = Layout.NHWC
+    loops: tuple[Loop, ...] = ()
+    """From the outermost inward."""
+    cycles: int = 0
+    """An estimate for the whole layer. Nothing depends on it."""
+
+
+@irdl_attr_definition
+class PlanAttr(RecordAttr[Plan]):
+    name = "cascade.plan"
+    record = Plan

@@ -1,0 +1,1 @@
+"""The `dma` dialect: asynchronous copies between buffers."""

@@ -1,0 +1,1 @@
+"""The `ethosu` dialect: whole Ethos-U operations, and below them register commands."""

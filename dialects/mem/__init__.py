@@ -1,0 +1,1 @@
+"""The `mem` dialect: where bytes are, and which tile of which layer touches them."""

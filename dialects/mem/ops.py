@@ -1,0 +1,216 @@
+"""Buffers, and the tiles of layers that read and write them, in the order they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import I64, DenseIntOrFPElementsAttr, IntegerAttr, i64
+from xdsl.ir import Attribute, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import IsolatedFromAbove
+
+from rabbet.dialects.boxes import Box
+from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
+from rabbet.dialects.cascade.plan import Layout, Memory
+from rabbet.dialects.mem.buffers import ALIGNMENT, BufferType, Storage, buffer_type, type_of
+from rabbet.dialects.npu.base import dense, require
+from rabbet.dialects.npu.signature import Port, PortAttr
+from rabbet.dialects.npu.types import Array, dtype_of
+from rabbet.dialects.record import Record, RecordAttr
+
+
+class StorageOp(IRDLOperation):
+    """Owns bytes. The offset, within the buffer's memory, is absent until allocation."""
+
+    offset = opt_prop_def(IntegerAttr[I64])
+    buffer = result_def(BufferType)
+
+    @property
+    def address(self) -> int:
+        assert self.offset is not None
+        return self.offset.value.data
+
+    def place(self, address: int) -> None:
+        self.offset = IntegerAttr(address, i64)
+
+    def verify_(self) -> None:
+        if self.offset is not None:
+            aligned = self.address >= 0 and self.address % ALIGNMENT == 0
+            require(aligned, f"an offset is a multiple of {ALIGNMENT} from zero, not {self.address}")
+
+
+@irdl_op_definition
+class AllocOp(StorageOp):
+    """A writable buffer. Each byte is live from a write to the last read of what was written."""
+
+    name = "mem.alloc"
+    assembly_format = "(`at` $offset^)? attr-dict `:` type($buffer)"
+
+    def __init__(self, type: BufferType) -> None:
+        super().__init__(result_types=[type])
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(type_of(self.buffer).memory != Memory.CONSTANTS, "the constant memory cannot be written")
+
+
+@irdl_op_definition
+class ConstantOp(StorageOp):
+    """A buffer in the constant memory."""
+
+    name = "mem.constant"
+    value = prop_def(DenseIntOrFPElementsAttr)
+    assembly_format = "$value (`at` $offset^)? attr-dict `->` type($buffer)"
+
+    def __init__(self, array: Array, tensor: Attribute | None = None) -> None:
+        value = dense(array)
+        type = buffer_type(tensor or value.type, Storage(Memory.CONSTANTS))
+        super().__init__(result_types=[type], properties={"value": value})
+
+    def verify_(self) -> None:
+        super().verify_()
+        type, size = type_of(self.buffer), len(self.value.data.data)
+        require(
+            type.storage.data == Storage(Memory.CONSTANTS), "a constant lies whole in the constant memory"
+        )
+        require(type.size == size, f"{size} bytes of data cannot fill a buffer of {type.size}")
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation):
+    """The bytes of a whole, row-major buffer under another shape."""
+
+    name = "mem.view"
+    source = operand_def(BufferType)
+    buffer = result_def(BufferType)
+    assembly_format = "$source attr-dict `:` type($source) `to` type($buffer)"
+
+    def __init__(self, source: SSAValue, tensor: Attribute) -> None:
+        super().__init__(operands=[source], result_types=[buffer_type(tensor, type_of(source).storage.data)])
+
+    def verify_(self) -> None:
+        before, after = type_of(self.source), type_of(self.buffer)
+        plain = Storage(before.memory)
+        require(before.storage.data == after.storage.data == plain, "a view is of a whole, row-major buffer")
+        same = before.size == after.size and dtype_of(before.tensor) == dtype_of(after.tensor)
+        require(same, "a view has the elements of its source")
+
+
+def owner_of(buffer: SSAValue) -> StorageOp:
+    """The operation that owns the bytes of a buffer or of a view."""
+    while isinstance(buffer.owner, ViewOp):
+        buffer = buffer.owner.source
+    assert isinstance(buffer.owner, StorageOp)
+    return buffer.owner
+
+
+class PortOp(IRDLOperation):
+    buffer = operand_def(BufferType)
+    port = prop_def(PortAttr)
+    assembly_format = "$buffer $port attr-dict `:` type($buffer)"
+
+    def __init__(self, buffer: SSAValue, port: Port) -> None:
+        super().__init__(operands=[buffer], properties={"port": PortAttr(port)})
+
+    def verify_(self) -> None:
+        plain = type_of(self.buffer).storage.data == Storage(Memory.ARENA, Layout.NHWC)
+        require(plain, "inputs and outputs lie whole and row-major in the arena")
+
+
+@irdl_op_definition
+class InputOp(PortOp):
+    """The caller has filled this buffer."""
+
+    name = "mem.input"
+
+
+@irdl_op_definition
+class OutputOp(PortOp):
+    """The caller will read this buffer."""
+
+    name = "mem.output"
+
+
+@irdl_attr_definition
+class LayerType(ParametrizedAttribute, TypeAttribute):
+    name = "mem.layer"
+
+
+@irdl_op_definition
+class DefineOp(LayerDefinition):
+    """States a layer once, for any number of tiles to refer to."""
+
+    name = "mem.define"
+    layer = result_def(LayerType)
+    traits = traits_def(IsolatedFromAbove())
+    assembly_format = LAYER_PROPERTIES
+
+    def __init__(self, region: Region, properties: dict[str, Attribute]) -> None:
+        super().__init__(result_types=[LayerType()], properties=properties, regions=[region])
+
+
+class Tile(Record, frozen=True):
+    box: Box
+
+
+@irdl_attr_definition
+class TileAttr(RecordAttr[Tile]):
+    name = "mem.tile"
+    record = Tile
+
+
+@irdl_op_definition
+class ComputeOp(IRDLOperation):
+    """Computes one box of a layer's result.
+
+    The sources are the layer's inputs, followed by whatever the target has packed for it: weights
+    for these channels, and a table. The layer's reach says which part of each input is read.
+    """
+
+    name = "mem.compute"
+    layer = operand_def(LayerType)
+    destination = operand_def(BufferType)
+    sources = var_operand_def(BufferType)
+    tile = prop_def(TileAttr)
+    assembly_format = (
+        "$layer `(` $sources `)` `into` $destination $tile attr-dict"
+        " `:` `(` type($sources) `)` `->` type($destination)"
+    )
+
+    def __init__(self, layer: SSAValue, sources: Sequence[SSAValue], destination: SSAValue, box: Box) -> None:
+        super().__init__(operands=[layer, destination, sources], properties={"tile": TileAttr(Tile(box))})
+
+    @property
+    def definition(self) -> DefineOp:
+        assert isinstance(self.layer.owner, DefineOp)
+        return self.layer.owner
+
+    @property
+    def box(self) -> Box:
+        return self.tile.data.box
+
+    def verify_(self) -> None:
+        require(isinstance(self.layer.owner, DefineOp), "a tile refers to a mem.define")
+        block, destination = self.definition.region.block, type_of(self.destination)
+        assert block.last_op is not None
+        inputs = tuple(type_of(source).tensor for source in self.sources[: len(block.args)])
+        require(inputs == block.arg_types, "the sources do not hold the layer's inputs")
+        require(
+            destination.tensor == block.last_op.operands[0].type, "the destination does not hold the result"
+        )
+        require(destination.memory != Memory.CONSTANTS, "the constant memory cannot be written")
+        inside = len(self.box) == len(destination.shape) and all(
+            0 <= start < stop <= size and stop - start <= held
+            for (start, stop), size, held in zip(self.box, destination.shape, destination.held, strict=True)
+        )
+        require(inside, f"the box {[list(axis) for axis in self.box]} does not fit the destination")

@@ -1,0 +1,1 @@
+"""The `npu` dialect: what to compute, on whole tensors whose types carry their quantisation."""

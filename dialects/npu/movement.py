@@ -1,0 +1,203 @@
+"""Operators that move elements and keep their type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+
+import numpy as np
+from xdsl.dialects.builtin import I64, IntegerAttr, TensorType, i64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, var_operand_def
+
+from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
+from rabbet.dialects.npu.base import TYPES, Ints, NpuOp, ints, require
+from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of, tensor_type
+from rabbet.dialects.record import Record, RecordAttr
+
+
+class MoveOp(NpuOp):
+    input = operand_def(TensorType)
+
+    def __init__(self, input: SSAValue, shape: Sequence[int], **properties: Attribute) -> None:
+        result = tensor_type(shape, element_of(input))
+        super().__init__(operands=[input], result_types=[result], properties=properties)
+
+
+@irdl_op_definition
+class ReshapeOp(MoveOp):
+    """The same elements in the same order, under another shape."""
+
+    name = "npu.reshape"
+    assembly_format = "operands" + TYPES
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].reshape(shape_of(self.result))
+
+    def verify_rules(self) -> None:
+        before, after = math.prod(shape_of(self.input)), math.prod(shape_of(self.result))
+        require(before == after, f"{before} elements cannot become {after}")
+
+
+@irdl_op_definition
+class TransposeOp(MoveOp):
+    """Axis `i` of the result is axis `order[i]` of the input."""
+
+    name = "npu.transpose"
+    order = prop_def(Ints)
+    assembly_format = "operands `order` $order" + TYPES
+
+    def __init__(self, input: SSAValue, order: Sequence[int]) -> None:
+        super().__init__(input, [shape_of(input)[axis] for axis in order], order=ints(order))
+
+    def result_shape(self) -> Shape:
+        return tuple(shape_of(self.input)[axis] for axis in self.order.get_values())
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        order = self.order.get_values()
+        return tuple(Reach(order.index(axis)) for axis in range(len(order)))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].transpose(self.order.get_values())
+
+
+@irdl_op_definition
+class SliceOp(MoveOp):
+    """Every `step`th element from `start`, as many as the result has. A negative step reverses."""
+
+    name = "npu.slice"
+    start = prop_def(Ints)
+    step = prop_def(Ints)
+    assembly_format = "operands `start` $start `step` $step" + TYPES
+
+    def __init__(
+        self, input: SSAValue, start: Sequence[int], shape: Sequence[int], step: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(input, shape, start=ints(start), step=ints(step or [1] * len(shape)))
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        walks = enumerate(zip(self.start.get_values(), self.step.get_values(), strict=True))
+        return tuple(Reach(axis, step, start) if step > 0 else EVERYTHING for axis, (start, step) in walks)
+
+    def evaluate(self, *operands: Array) -> Array:
+        walks = zip(self.start.get_values(), self.step.get_values(), shape_of(self.result), strict=True)
+        return operands[0][np.ix_(*(start + step * np.arange(size) for start, step, size in walks))]
+
+
+@irdl_op_definition
+class PadOp(MoveOp):
+    """Places the input at `before` in a larger tensor of real zeros."""
+
+    name = "npu.pad"
+    before = prop_def(Ints)
+    assembly_format = "operands `before` $before" + TYPES
+
+    def __init__(self, input: SSAValue, before: Sequence[int], after: Sequence[int]) -> None:
+        shape = [sum(sizes) for sizes in zip(before, shape_of(input), after, strict=True)]
+        super().__init__(input, shape, before=ints(before))
+
+    def margins(self) -> list[tuple[int, int]]:
+        """How many elements come before and after the input, along each axis."""
+        axes = zip(self.before.get_values(), shape_of(self.input), shape_of(self.result), strict=True)
+        return [(before, full - own - before) for before, own, full in axes]
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        return tuple(Reach(axis, offset=-before) for axis, before in enumerate(self.before.get_values()))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.pad(operands[0], self.margins(), constant_values=quantization_of(self.input).zero_point)
+
+
+@irdl_op_definition
+class ConcatOp(NpuOp):
+    """Joins tensors of one element type along an axis."""
+
+    name = "npu.concat"
+    inputs = var_operand_def(TensorType)
+    axis = prop_def(IntegerAttr[I64])
+    assembly_format = "operands `axis` $axis" + TYPES
+
+    def __init__(self, inputs: Sequence[SSAValue], axis: int) -> None:
+        super().__init__(
+            operands=[inputs],
+            result_types=[tensor_type(_joined(inputs, axis), element_of(inputs[0]))],
+            properties={"axis": IntegerAttr(axis, i64)},
+        )
+
+    def result_shape(self) -> Shape:
+        return _joined(self.inputs, self.axis.value.data)
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        joined = self.axis.value.data
+        start = sum(shape_of(earlier)[joined] for earlier in self.inputs[:operand])
+        return tuple(
+            Reach(axis, offset=-start * (axis == joined)) for axis in range(len(shape_of(self.result)))
+        )
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis.value.data)
+
+
+def _joined(inputs: Sequence[SSAValue], axis: int) -> Shape:
+    first = shape_of(inputs[0])
+    return *first[:axis], sum(shape_of(input)[axis] for input in inputs), *first[axis + 1 :]
+
+
+@irdl_op_definition
+class DepthToSpaceOp(MoveOp):
+    """Spreads channels, ordered `[block row, block column, channel]`, over blocks of pixels."""
+
+    name = "npu.depth_to_space"
+    block = prop_def(Ints)
+    assembly_format = "operands `block` $block" + TYPES
+
+    def __init__(self, input: SSAValue, block: Sequence[int]) -> None:
+        super().__init__(input, _spread(shape_of(input), block), block=ints(block))
+
+    def result_shape(self) -> Shape:
+        return _spread(shape_of(self.input), self.block.get_values())
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        rows, columns = self.block.get_values()
+        return Reach(0), Reach(1, divisor=rows), Reach(2, divisor=columns), EVERYTHING
+
+    def evaluate(self, *operands: Array) -> Array:
+        blocks = operands[0].reshape(*operands[0].shape[:3], *self.block.get_values(), -1)
+        return blocks.transpose(0, 1, 3, 2, 4, 5).reshape(shape_of(self.result))
+
+
+def _spread(shape: Shape, block: Sequence[int]) -> Shape:
+    return shape[0], shape[1] * block[0], shape[2] * block[1], shape[3] // math.prod(block)
+
+
+class Sampling(StrEnum):
+    NEAREST = "nearest"
+    BILINEAR = "bilinear"
+
+
+class Resampling(Record, frozen=True):
+    """Where a resized pixel lies in the input, in TFLite's terms."""
+
+    sampling: Sampling
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+
+@irdl_attr_definition
+class ResamplingAttr(RecordAttr[Resampling]):
+    name = "npu.resampling"
+    record = Resampling
+
+
+@irdl_op_definition
+class ResizeOp(MoveOp):
+    """Resamples an NHWC tensor to the height and width of the result."""
+
+    name = "npu.resize"
+    resampling = prop_def(ResamplingAttr)
+    assembly_format = "operands $resampling" + TYPES
+
+    def __init__(self, input: SSAValue, size: Sequence[int], resampling: Resampling) -> None:
+        shape = shape_of(input)
+        super().__init__(input, [shape[0], *size, shape[3]], resampling=ResamplingAttr(resampling))

@@ -1,0 +1,1 @@
+"""Conversions from one level to the next, and emitters, each named after both ends."""

@@ -1,0 +1,25 @@
+"""Records the target in the module, where every later pass finds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.targets.description import attach, load_target
+
+
+@dataclass(frozen=True)
+class AttachTarget(ModulePass):
+    """Attaches a built-in target or a TOML file, and optionally an SRAM budget in bytes."""
+
+    name = "attach-target"
+    target: str
+    sram: int | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = load_target(self.target)
+        attach(op, target if self.sram is None else replace(target, sram=self.sram))

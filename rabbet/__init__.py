@@ -1,0 +1,1 @@
+"""An MLIR-style compiler from ONNX and TFLite to microcontroller accelerators."""

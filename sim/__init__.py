@@ -1,0 +1,1 @@
+"""Execution without hardware: the IR interpreter and the command-stream simulator."""

@@ -1,0 +1,1 @@
+"""What differs from chip to chip: descriptions, limits, cost models and binary formats."""

@@ -1,0 +1,130 @@
+"""A target as data: the accelerator, its memories, and what each memory is for."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.ethosu.operations import Npu
+from rabbet.dialects.mem.target import TargetAttr
+from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+
+BUILTIN = Path(__file__).with_name("builtin")
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Cycles = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Device(Record, frozen=True):
+    """A physical memory, as the accelerator sees it. Times are in the accelerator's cycles."""
+
+    bytes_per_cycle: Annotated[float, msgspec.Meta(gt=0)]
+    burst: Positive
+    read_latency: Cycles
+    write_latency: Cycles
+
+
+class Roles(Record, frozen=True):
+    """The name of the device behind each kind of data."""
+
+    constants: str
+    arena: str
+    fast: str | None = None
+
+
+class Rates(Record, frozen=True):
+    """Cycles per element of the accelerator's output stage."""
+
+    plain: float
+    max_pool: float
+    add: float
+    mul: float
+    mul_to_32: float
+    binary_32: float
+    unary_32: float
+    table: float
+
+
+class Target(Record, frozen=True):
+    format: Literal[1]
+    name: str
+    clock_mhz: Annotated[float, msgspec.Meta(gt=0)]
+    npu: Npu
+    rates: Rates
+    devices: dict[str, Device]
+    roles: Roles
+    sram: Positive | None = None
+    """The budget in bytes: for the fast memory if there is one, else for the arena."""
+
+    def __post_init__(self) -> None:
+        for device in msgspec.structs.astuple(self.roles):
+            if device is not None and device not in self.devices:
+                raise ValueError(f"the roles name a device {device!r} that is not among {list(self.devices)}")
+
+    @property
+    def budgeted(self) -> Memory:
+        """The memory that `sram` limits."""
+        return Memory.FAST if self.roles.fast else Memory.ARENA
+
+    def device_name(self, memory: Memory) -> str:
+        return getattr(self.roles, memory) or self.roles.arena
+
+    def device(self, memory: Memory) -> Device:
+        return self.devices[self.device_name(memory)]
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
+
+
+def load_target(name: str) -> Target:
+    """A built-in target by name, or the user's own from a TOML file."""
+    return _convert(_read(name, Path(), ()), name)
+
+
+def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
+    path = folder / name if name.lower().endswith(".toml") else BUILTIN / f"{name.lower()}.toml"
+    if path.parent == BUILTIN and not path.is_file():
+        close = difflib.get_close_matches(name.lower(), builtin_names(), 1)
+        hint = f"did you mean {close[0]}?" if close else "`rabbet targets` lists them"
+        raise RabbetError(f"there is no target {name!r}; {hint}")
+    if path.resolve() in extending:
+        raise RabbetError(f"{path} extends itself")
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise RabbetError(f"cannot read the target {path}: {error}") from error
+    table.setdefault("name", path.stem)
+    base = table.pop("extends", None)
+    return _merged(_read(str(base), path.parent, (*extending, path.resolve())), table) if base else table
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+
+
+def _convert(table: Any, source: str) -> Target:
+    try:
+        return msgspec.convert(table, Target)
+    except msgspec.ValidationError as error:
+        raise RabbetError(f"the target {source} is not valid: {error}") from error
+
+
+def attach(module: ModuleOp, target: Target) -> None:
+    module.attributes[TargetAttr.name] = TargetAttr.of(target)
+
+
+def target_of(module: ModuleOp) -> Target:
+    attribute = module.attributes.get(TargetAttr.name)
+    if not isinstance(attribute, TargetAttr):
+        raise RabbetError("the module has no target; run attach-target{target=...} first")
+    return _convert(msgspec.json.decode(attribute.data), "in the module")

@@ -1,0 +1,1 @@
+"""The Arm Ethos-U55 and U65."""

@@ -1,0 +1,61 @@
+"""A layer in the hardware's terms, before it has tiles or addresses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rabbet.dialects.ethosu.operations import Function, Pair, Triple
+from rabbet.dialects.npu.types import Array
+
+
+@dataclass(frozen=True)
+class View:
+    """How a kernel's height, width and depth walk over a 1xHxWxC tensor.
+
+    Element `i` along the kernel's axis `k` lies `i * steps[k]` from `start`, along the tensor's
+    axis `axes[k]` (0 for H). The depth walks C in steps of 1, unless it has size 1.
+    """
+
+    shape: Triple
+    start: Triple = (0, 0, 0)
+    axes: Triple = (0, 1, 2)
+    steps: Triple = (1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Source:
+    input: int
+    """The position among the layer's inputs."""
+    view: View
+
+
+@dataclass(frozen=True)
+class Part:
+    """One kernel. An axis of size 1 in `ifm2` broadcasts, and what a window overhangs is padding."""
+
+    function: Function
+    ifm: Source
+    ofm: View
+    ifm2: Source | None = None
+    pad: Pair = (0, 0)
+    """Top and left."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: Array
+    """`[outputs, height, width, inputs]` without their zero point. Depthwise has one input."""
+    biases: Array
+    multipliers: Array
+    shifts: Array
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The parts write each element of the result once, and read only within the layer's reach."""
+
+    parts: tuple[Part, ...]
+    weights: Weights | None = None
+    """A layer with weights has one part, whose depth is that of the result."""
+    table: bytes | None = None
+    """As it lies in SHRAM: 256, 1024 or 2048 bytes."""

@@ -1,0 +1,1 @@
+"""The `rabbet` and `rabbet-opt` commands."""

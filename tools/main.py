@@ -1,0 +1,39 @@
+"""`rabbet`: hands the command line to a subcommand, and turns refusals into messages."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from rabbet.errors import RabbetError
+
+COMMANDS = {
+    "compile": "compile a model for a target",
+    "run": "simulate a compiled model, and check it against the original",
+    "bank": "find a conflict-free banking for a memory",
+    "targets": "list the built-in targets",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        "rabbet", description="Compiles networks for microcontroller accelerators."
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        if name in argv[:1]:  # the others stay unimported, to start faster
+            module = importlib.import_module(f"rabbet.tools.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main, usage_error=command.error)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.main(arguments))
+    except (RabbetError, OSError) as error:
+        print(f"rabbet: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
