@@ -1,0 +1,87 @@
+"""The estimated cycles of a whole command stream, whichever compiler made it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.ethosu.operations import SHRAM, FeatureMap, Instruction, Kernel, Transfer, Unit, Wait
+from rabbet.targets.description import Target
+from rabbet.targets.ethosu.cost import Access, Job, drain_penalty, kernel_cost
+from rabbet.targets.timeline import Event, Timeline
+
+REGIONS = (Memory.CONSTANTS, Memory.ARENA, Memory.FAST)
+
+
+@dataclass(frozen=True)
+class Timing:
+    cycles: int
+    events: list[Event]
+    """One for each instruction. A wait starts when it is issued, and ends when issue goes on."""
+
+
+def estimate(
+    target: Target,
+    instructions: Iterable[tuple[Instruction, int]],
+    regions: Sequence[Memory] = REGIONS,
+    penalties: bool = False,
+) -> Timing:
+    """Prices instructions, each given with the bytes of command stream that it takes.
+
+    `penalties` adds two costs that Vela's formulas leave out: short bursts, and pipeline drains.
+    """
+    timeline, events, fetched = Timeline(target), [], 0
+    devices = [target.device_name(memory) for memory in regions]
+    cost_of = cache(partial(kernel_cost, target, penalties=penalties))
+    for instruction, size in instructions:
+        fetched += size
+        match instruction:
+            case Wait(unit, pending):
+                issued = timeline.now
+                (timeline.wait_transfers if unit == Unit.DMA else timeline.wait_kernels)(pending)
+                events.append(Event(issued, issued, timeline.now))
+            case Transfer(source, region):
+                destination = None if region == SHRAM else devices[region]
+                events.append(
+                    timeline.transfer(source.length * instruction.rows, devices[source.region], destination)
+                )
+            case Kernel() as kernel:
+                cost = cost_of(_job(target, devices, kernel))
+                traffic: dict[str, float] = defaultdict(float, {target.roles.constants: fetched})
+                fetched = 0
+                maps = (
+                    (kernel.ifm, cost.ifm_bytes),
+                    (kernel.ifm2, cost.ifm2_bytes),
+                    (kernel.ofm, cost.ofm_bytes),
+                )
+                for feature_map, moved in maps:
+                    if feature_map:
+                        traffic[devices[feature_map.region]] += float(moved)
+                for spans, passes in (kernel.weights, int(cost.weight_passes)), (kernel.scales, 1):
+                    for span in spans:
+                        traffic[devices[span.region]] += span.length * passes
+                drain = float(drain_penalty(cost, kernel.blockdep)) if penalties else 0
+                events.append(timeline.kernel(float(cost.compute), dict(traffic), drain))
+    return Timing(round(timeline.finish()), events)
+
+
+def _job(target: Target, devices: Sequence[str], kernel: Kernel) -> Job:
+    def access(feature_map: FeatureMap) -> Access:
+        return Access(target.devices[devices[feature_map.region]], feature_map.bricks, feature_map.strides[1])
+
+    return Job(
+        kernel.function,
+        kernel.shape,
+        kernel.ifm_shape(),
+        kernel.block,
+        kernel.part_kernel,
+        access(kernel.ifm),
+        access(kernel.ofm),
+        access(kernel.ifm2) if kernel.ifm2 else None,
+        all(repeated or size == 1 for repeated, size in zip(kernel.broadcast, kernel.shape, strict=True)),
+        target.devices[devices[kernel.scales[0].region]].read_latency if kernel.scales else 0,
+        kernel.table is not None,
+    )
