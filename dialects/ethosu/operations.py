@@ -71,6 +71,11 @@ class Upscale(StrEnum):
     ZEROS = "zeros"
 
 
+class Curve(StrEnum):
+    TANH = "tanh"
+    SIGMOID = "sigmoid"
+
+
 class Element(Record, frozen=True):
     bits: int = 8
     signed: bool = True
@@ -111,6 +116,8 @@ class Function(Record, frozen=True):
     operand_rounding: Round = Round.DOUBLE
     forced_range: Element | None = None
     """The type whose range the clamp and the table use, if that is not the OFM's."""
+    curve: Curve | None = None
+    """A built-in activation. Its arithmetic is not public, so only other compilers' streams have one."""
 
     def span(self, axis: int) -> int:
         """The size of the window after dilation."""
