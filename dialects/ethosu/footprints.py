@@ -1,0 +1,179 @@
+"""The exact bytes that an instruction reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from rabbet.dialects.boxes import Box
+from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, SHRAM, FeatureMap, Kernel, Npu, Span, Transfer
+from rabbet.dialects.mem.buffers import BRICK
+
+Repeats = tuple[tuple[int, int], ...]
+"""A count and a stride for each axis, innermost first."""
+
+_WIDEST_PATTERN = 1 << 26
+"""A patch that is spread over more bytes than this counts as having no gaps."""
+
+
+class Patch(NamedTuple):
+    """A run of `length` bytes that repeats at regular strides, all between `start` and `stop`."""
+
+    region: int
+    start: int
+    stop: int
+    length: int
+    repeats: Repeats = ()
+
+
+Footprint = list[Patch]
+
+
+def overlap(first: Footprint, second: Footprint) -> bool:
+    """Whether the two have a byte in common."""
+    for a in first:
+        for b in second:
+            if a.start < b.stop and b.start < a.stop and a.region == b.region and _interlock(a, b):
+                return True
+    return False
+
+
+def _interlock(a: Patch, b: Patch) -> bool:
+    low, high = (a, b) if a.start <= b.start else (b, a)
+    if not low.repeats:
+        return True
+    bytes_from_there = _pattern(low.length, low.repeats) >> high.start - low.start
+    return bool(bytes_from_there & _pattern(min(high.length, low.stop - high.start), high.repeats))
+
+
+@lru_cache(maxsize=256)
+def _pattern(length: int, repeats: Repeats) -> int:
+    """A bit for each byte. Python's integers then compare 30 bytes at a time."""
+    bits = (1 << length) - 1
+    for count, stride in repeats:
+        made = 1
+        while made < count:
+            step = min(made, count - made)
+            bits |= bits << step * stride
+            made += step
+    return bits
+
+
+@lru_cache(maxsize=4096)
+def _normalised(length: int, repeats: Repeats) -> tuple[int, int, int, Repeats]:
+    """The start and stop around the first byte; then the length and repeats, with forward strides that leave gaps."""
+    start = sum((count - 1) * stride for count, stride in repeats if stride < 0)
+    extent = length + sum((count - 1) * abs(stride) for count, stride in repeats)
+    kept = []
+    for stride, count in sorted((abs(stride), count) for count, stride in repeats if count > 1):
+        if stride <= length or extent > _WIDEST_PATTERN:
+            length += (count - 1) * stride
+        else:
+            kept.append((count, stride))
+    return start, start + extent, length, tuple(kept)
+
+
+def _patch(region: int, first: int, length: int, repeats: Repeats) -> Patch:
+    start, stop, length, repeats = _normalised(length, repeats)
+    return Patch(region, first + start, first + stop, length, repeats)
+
+
+def of_spans(spans: Sequence[Span]) -> Footprint:
+    return [Patch(s.region, s.offset, s.offset + s.length, s.length) for s in spans if s.length]
+
+
+def of_map(fm: FeatureMap, bits: int, box: Box) -> Footprint:
+    (top, bottom), (left, right), (first, last) = box
+    size, (row, pixel, brick) = bits // 8, fm.strides
+    patches = []
+    for column, x, columns in _halves(left, right, fm.width):
+        for lower, y, rows in _halves(top, bottom, fm.heights[column]):
+            origin = fm.bases[2 * lower + column] + y * row
+            if not fm.bricks:
+                repeats = (columns, pixel), (rows, row)
+                patches.append(
+                    _patch(fm.region, origin + x * pixel + first * size, (last - first) * size, repeats)
+                )
+                continue
+            for channel, channels, bricks in _brick_runs(first, last):
+                address = origin + channel // BRICK * brick + (x * BRICK + channel % BRICK) * size
+                around = (columns, BRICK * size), (bricks, brick), (rows, row)
+                patches.append(_patch(fm.region, address, channels * size, around))
+    return patches
+
+
+def _halves(start: int, stop: int, border: int) -> list[tuple[int, int, int]]:
+    """For each side of the border that a range reaches: the side, the start within it, and the size."""
+    if stop <= start:
+        return []
+    if stop <= border:
+        return [(0, start, stop - start)]
+    if start >= border:
+        return [(1, start - border, stop - start)]
+    return [(0, start, border - start), (1, 0, stop - border)]
+
+
+def _brick_runs(start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Cuts channels into partial and whole bricks: the first channel, the channels a brick, the bricks."""
+    while start < stop:
+        channels = min(BRICK - start % BRICK, stop - start)
+        bricks = (stop - start) // BRICK if channels == BRICK else 1
+        yield start, channels, bricks
+        start += channels * bricks
+
+
+def whole(kernel: Kernel) -> Box:
+    height, width, depth = kernel.shape
+    return (0, height), (0, width), (0, depth)
+
+
+def output(kernel: Kernel, box: Box) -> Footprint:
+    return of_map(kernel.ofm, kernel.function.ofm.bits, box)
+
+
+def inputs(kernel: Kernel, box: Box, channels: tuple[int, int] | None = None) -> Footprint:
+    """What a box of the OFM needs of both feature maps. A kernel that mixes channels may take a range of them."""
+    f, sizes, needed = kernel.function, kernel.ifm_shape(), []
+    for axis in range(2):
+        start = box[axis][0] * f.stride[axis] - kernel.pad[axis]
+        stop = (box[axis][1] - 1) * f.stride[axis] + f.span(axis) - kernel.pad[axis]
+        if f.upscale:
+            start, stop = start // 2, (stop + 1) // 2
+        needed.append((max(start, 0), min(stop, sizes[axis])))
+    needed.append(channels or (0, kernel.ifm_depth) if f.kind in DEPTH_MIXING else box[2])
+    patches = of_map(kernel.ifm, f.ifm.bits, tuple(needed))
+    if kernel.ifm2 and f.ifm2:
+        second = tuple(
+            (0, 1) if repeated else axis for repeated, axis in zip(kernel.broadcast, box, strict=True)
+        )
+        patches += of_map(kernel.ifm2, f.ifm2.bits, second)
+    return patches
+
+
+def table(npu: Npu, kernel: Kernel) -> Footprint:
+    if kernel.table is None:
+        return []
+    f = kernel.function
+    interpolated = (f.forced_range or f.ofm).bits > 8
+    length = (
+        shram.TABLE_BANKS * shram.BANK_BYTES if interpolated else shram.TABLE_SLOT_BYTES * f.ofm.bits // 8
+    )
+    return of_spans([Span(SHRAM, shram.table_offset(npu) + kernel.table * shram.TABLE_SLOT_BYTES, length)])
+
+
+def working_banks(npu: Npu, kernel: Kernel) -> Footprint:
+    """The SHRAM that a kernel overwrites."""
+    top = shram.top_bank(npu, kernel.table is not None) * shram.BANK_BYTES
+    return [Patch(SHRAM, 0, top, top)]
+
+
+def of_transfer(transfer: Transfer) -> tuple[Footprint, Footprint]:
+    """Its source and its destination."""
+    source, rows = transfer.source, transfer.rows
+    length, (source_skip, skip) = source.length, transfer.skips
+    return (
+        [_patch(source.region, source.offset, length, ((rows, length + source_skip),))],
+        [_patch(transfer.region, transfer.offset, length, ((rows, length + skip),))],
+    )

@@ -1,0 +1,117 @@
+"""What must finish before an instruction may start. The hardware never compares addresses.
+
+Kernels pass through one pipeline in order, so a kernel can harm the one before it in no way, and
+be harmed only by reading what that has not yet written. Transfers run beside kernels in any order.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice, product
+
+from rabbet.dialects.boxes import Box
+from rabbet.dialects.ethosu import footprints, shram
+from rabbet.dialects.ethosu.footprints import Footprint, overlap
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, Kernel, Npu, Transfer, Unit, Wait
+
+KERNELS_IN_FLIGHT = 2
+LARGEST_BLOCKDEP = 3
+_JOB_BYTES = 32
+"""The most that one job takes of each pixel."""
+
+
+class Accesses:
+    """What one kernel or transfer reads and writes."""
+
+    def __init__(self, npu: Npu, instruction: Kernel | Transfer) -> None:
+        self.instruction = instruction
+        self.parameters: Footprint = []
+        """Read ahead of the blocks, so that BLOCKDEP does not cover them."""
+        if isinstance(instruction, Transfer):
+            self.reads, self.writes = footprints.of_transfer(instruction)
+            return
+        box = footprints.whole(instruction)
+        self.parameters = footprints.of_spans(instruction.weights + instruction.scales)
+        self.reads = (
+            footprints.inputs(instruction, box) + self.parameters + footprints.table(npu, instruction)
+        )
+        self.writes = footprints.output(instruction, box) + footprints.working_banks(npu, instruction)
+
+    def must_wait_for(self, earlier: Accesses) -> bool:
+        if isinstance(self.instruction, Kernel) and isinstance(earlier.instruction, Kernel):
+            return overlap(self.parameters, earlier.writes)
+        return overlap(earlier.writes, self.reads + self.writes) or overlap(self.writes, earlier.reads)
+
+
+class Pipeline:
+    """The kernels and transfers that may be unfinished at one point of a stream, oldest first."""
+
+    def __init__(self, npu: Npu) -> None:
+        self.npu = npu
+        self.unfinished: dict[Unit, deque[Accesses]] = {
+            Unit.KERNEL: deque(maxlen=KERNELS_IN_FLIGHT),
+            Unit.DMA: deque(maxlen=npu.transfers_in_flight),
+        }
+
+    def issue(self, accesses: Accesses) -> None:
+        self.unfinished[Unit.KERNEL if isinstance(accesses.instruction, Kernel) else Unit.DMA].append(
+            accesses
+        )
+
+    def wait(self, wait: Wait) -> None:
+        queue = self.unfinished[wait.unit]
+        while len(queue) > wait.pending:
+            queue.popleft()
+
+    def waits_before(self, accesses: Accesses) -> list[Wait]:
+        """The weakest waits that make an instruction safe."""
+        waits = []
+        for unit, queue in self.unfinished.items():
+            for younger, earlier in enumerate(reversed(queue)):
+                if accesses.must_wait_for(earlier):
+                    waits.append(Wait(unit, younger))
+                    break
+        return waits
+
+    def largest_blockdep(self, accesses: Accesses) -> int:
+        """BLOCKDEP `d` lets job `j` start while the last `d - j` blocks of the previous kernel are unwritten."""
+        if not self.unfinished[Unit.KERNEL]:
+            return LARGEST_BLOCKDEP
+        earlier = self.unfinished[Unit.KERNEL][-1]
+        kernel, previous = accesses.instruction, earlier.instruction
+        assert isinstance(kernel, Kernel) and isinstance(previous, Kernel)
+        if shram.shares_table_banks(self.npu) and previous.table is not None and kernel.table is None:
+            return 0  # its accumulators would overwrite the table that is still in use
+        largest = LARGEST_BLOCKDEP
+        if overlap(accesses.reads, earlier.writes):
+            last_blocks = [footprints.output(previous, box) for box in _blocks(previous, backwards=True)]
+            for job, reads in enumerate(islice(_job_reads(self.npu, kernel), LARGEST_BLOCKDEP)):
+                for later_blocks, block in enumerate(last_blocks[: largest - job]):
+                    if overlap(reads, block):
+                        largest = job + later_blocks
+                        break
+                if largest <= job + 1:
+                    break
+        return largest
+
+
+def _blocks(kernel: Kernel, backwards: bool = False) -> Iterator[Box]:
+    """The blocks at one end of the OFM that BLOCKDEP can reach. They are computed by depth, then column, then row."""
+    axes = []
+    for size, step in zip(kernel.shape, kernel.block, strict=True):
+        starts = range(0, size, step)[:: -1 if backwards else 1][:LARGEST_BLOCKDEP]
+        axes.append([(start, min(start + step, size)) for start in starts])
+    return islice(product(*axes), LARGEST_BLOCKDEP)
+
+
+def _job_reads(npu: Npu, kernel: Kernel) -> Iterator[Footprint]:
+    """A job is a block or, if the kernel mixes channels, one slice of the input channels of a block."""
+    function, depth = kernel.function, kernel.ifm_depth
+    step = depth
+    if function.kind in DEPTH_MIXING:
+        held = int(shram.input_block(npu, function, kernel.block, depth, kernel.part_kernel)[2])
+        step = min(held, _JOB_BYTES * 8 // function.ifm.bits)
+    for box in _blocks(kernel):
+        for start in range(0, depth, step):
+            yield footprints.inputs(kernel, box, (start, min(start + step, depth)))
