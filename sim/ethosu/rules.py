@@ -1,0 +1,51 @@
+"""What the hardware asks of one kernel, beyond values that fit their fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, WEIGHTED, Kernel, Kind, Npu
+from rabbet.dialects.ethosu.partition import partition_of
+from rabbet.errors import RabbetError
+
+_LARGEST_PADDED_AVERAGE = 8
+
+
+def check_kernel(npu: Npu, kernel: Kernel) -> None:
+    for problem in _problems(npu, kernel):
+        raise RabbetError(problem)
+    partition_of(npu, kernel).verify()
+
+
+def _problems(npu: Npu, kernel: Kernel) -> Iterator[str]:
+    f, depth = kernel.function, kernel.shape[2]
+    if f.curve:
+        yield f"the arithmetic of the built-in {f.curve} is not public, so it cannot be simulated"
+    if bool(kernel.scales) != (f.kind in WEIGHTED):
+        yield "only convolutions with scale records, and other kernels without, are simulated"
+    if any(size % step for size, step in zip(kernel.block, npu.micro_block, strict=True)):
+        yield f"its block {list(kernel.block)} is not a multiple of the micro-block {list(npu.micro_block)}"
+    if min(kernel.ifm_shape()) < 1:
+        yield f"its padding {list(kernel.pad)} leaves no input to read"
+    if f.kind not in DEPTH_MIXING and kernel.ifm_depth != depth:
+        yield f"its IFM has {kernel.ifm_depth} channels and its OFM has {depth}"
+    if f.clamp[0] > f.clamp[1]:
+        yield f"its clamp {list(f.clamp)} is empty"
+    if f.ifm2 and f.ifm2.bits != f.ifm.bits:
+        yield f"its inputs have {f.ifm.bits} and {f.ifm2.bits} bits"
+    if f.kind in ELEMENTWISE and f.upscale:
+        yield "an elementwise kernel cannot upscale"
+    if f.kind in (Kind.CLZ, Kind.SHL, Kind.SHR) and f.ifm.bits != 32:
+        yield f"{f.kind} takes 32-bit input, not {f.ifm.bits}-bit"
+    if f.ifm.bits == 32:
+        if f.kind not in ELEMENTWISE and (f.kind != Kind.SUM or kernel.ifm.bricks):
+            yield "only elementwise kernels, and channel sums of NHWC data, read 32 bits"
+        if f.ifm.zero_point or (f.ifm2 and f.ifm2.zero_point):
+            yield "a 32-bit input cannot have a zero point"
+    if f.kind == Kind.SUM and depth != 1:
+        yield f"a channel sum gives one channel, not {depth}"
+    if f.kind == Kind.AVG_POOL and any(kernel.pad):
+        if max(f.taps) > _LARGEST_PADDED_AVERAGE:
+            yield f"a padded average has at most 8x8 taps, not {f.taps[0]}x{f.taps[1]}"
+        if f.ofm_scale and f.ofm_scale.multiplier != 1 << f.ofm_scale.shift:
+            yield "a padded average cannot rescale, but OFM_SCALE is not 1"

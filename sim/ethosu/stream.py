@@ -1,0 +1,123 @@
+"""A command stream bound to memory: checked once, then run as often as wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.operations import SHRAM, Instruction, Kernel, Npu, Transfer, Wait
+from rabbet.dialects.ethosu.registers import Located, decode_stream
+from rabbet.errors import RabbetError
+from rabbet.sim.ethosu.execution import KernelRun, Parameters
+from rabbet.sim.ethosu.hazards import Pipeline, check_in_place
+from rabbet.sim.ethosu.memory import Memory, Region, State
+from rabbet.sim.ethosu.operands import AddressSpace, Operands, region_name
+from rabbet.sim.ethosu.rules import check_kernel
+from rabbet.targets.ethosu.payload import unwrap
+
+
+def read_payload(payload: bytes) -> tuple[Npu, list[Located]]:
+    npu, words = unwrap(payload)
+    try:
+        return npu, decode_stream(npu, words)
+    except VerifyException as error:
+        raise RabbetError(str(error)) from None
+
+
+class Stream:
+    """No address depends on data, so building a stream finds every fault but damaged weights.
+
+    What the stream reads from outside must be valid in `regions` by then. Building marks what it
+    writes as valid. Without `check_waits`, each operation finishes before the next one starts.
+    """
+
+    def __init__(
+        self,
+        npu: Npu,
+        instructions: Iterable[Instruction | Located],
+        regions: Sequence[Region],
+        check_waits: bool = True,
+    ) -> None:
+        own_memory = Memory(npu.banks * shram.BANK_BYTES).whole()
+        self._npu = npu
+        self._addresses = AddressSpace(npu, {**dict(enumerate(regions)), SHRAM: own_memory})
+        self._pipeline = Pipeline(npu) if check_waits else None
+        self._decoded: dict[Hashable, Parameters] = {}
+        self._steps: list[tuple[str, Callable[[], None]]] = []
+        for index, entry in enumerate(instructions):
+            instruction = entry.instruction if isinstance(entry, Located) else entry
+            place = f"at {entry.offset:#x}" if isinstance(entry, Located) else f"number {index}"
+            if not isinstance(instruction, Wait):
+                self._add(instruction, place)
+            elif self._pipeline:
+                self._pipeline.wait(instruction)
+
+    @classmethod
+    def from_payload(cls, payload: bytes, regions: Sequence[Region]) -> Stream:
+        return cls(*read_payload(payload), regions)
+
+    def run(self) -> None:
+        for where, step in self._steps:
+            with _blaming(where):
+                step()
+
+    def _add(self, instruction: Kernel | Transfer, place: str) -> None:
+        where = (
+            f"the {instruction.function.kind if isinstance(instruction, Kernel) else 'DMA'} command {place}"
+        )
+        with _blaming(where):
+            if isinstance(instruction, Kernel):
+                self._steps.append((where, self._kernel(where, instruction)))
+            else:
+                self._steps.append((where, self._transfer(where, instruction)))
+
+    def _kernel(self, where: str, kernel: Kernel) -> Callable[[], None]:
+        check_kernel(self._npu, kernel)
+        operands = self._addresses.of_kernel(kernel)
+        _track(operands)
+        check_in_place(self._npu, kernel, operands)
+        if self._pipeline:
+            self._pipeline.issue_kernel(where, kernel, operands)
+        return KernelRun(self._npu, kernel, operands, self._decoded)
+
+    def _transfer(self, where: str, transfer: Transfer) -> Callable[[], None]:
+        operands = self._addresses.of_transfer(transfer)
+        _track(operands)
+        source, destination = operands.reads[0], operands.output
+        if (offset := source.bytes.shared_byte(destination.bytes)) is not None:
+            raise RabbetError(f"its source and its destination share {source.at(offset)}")
+        if self._pipeline:
+            self._pipeline.issue_transfer(where, operands)
+        byte = np.dtype(np.uint8)
+        return partial(np.copyto, destination.bytes.elements(byte)[0], source.bytes.elements(byte)[0])
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (RabbetError, VerifyException) as error:
+        raise RabbetError(f"{where}: {error}") from None
+
+
+def _track(operands: Operands) -> None:
+    """Checks that every byte read holds a value, and notes which do afterwards."""
+    for operand in operands.reads:
+        region = operand.bytes.region
+        states = operand.bytes.shadows(region.memory.state)
+        if (offset := operand.bytes.first([state != State.VALID for state in states])) is not None:
+            destroyed = region.state[offset] == State.DESTROYED
+            why = "a kernel without a table has destroyed" if destroyed else "nothing has written"
+            raise RabbetError(f"it reads its {operand.name} from {operand.at(offset)}, which {why}")
+    output = operands.output
+    if not output.bytes.region.memory.writable:
+        raise RabbetError(f"its {output.name} lies in {region_name(output.region)}, which holds constants")
+    output.bytes.fill(output.bytes.region.memory.state, State.VALID)
+    for operand in operands.spoiled:
+        for state in operand.bytes.shadows(operand.bytes.region.memory.state):
+            state[state == State.VALID] = State.DESTROYED
