@@ -277,7 +277,7 @@ class Located(NamedTuple):
 def decode_stream(npu: Npu, words: Sequence[int]) -> list[Located]:
     """The instructions of a stream, which must end with its only STOP."""
     registers: Registers = {}
-    instructions = []
+    instructions: list[Located] = []
     start = 0
     for offset, command in from_words(words):
         try:

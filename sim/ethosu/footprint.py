@@ -24,12 +24,12 @@ class Piece(NamedTuple):
     offset: int
     shape: tuple[int, int, int, int]
     strides: tuple[int, int, int, int]
-    index: tuple[slice, ...] = ()
+    place: tuple[slice, ...] = ()
     """Where the elements belong in the whole feature map."""
 
     def of(self, values: Array) -> Array:
         """This piece's part of a feature map. Splitting the last axis never copies."""
-        return values[self.index].reshape(self.shape)
+        return values[self.place].reshape(self.shape)
 
 
 class Footprint:

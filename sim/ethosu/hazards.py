@@ -91,7 +91,8 @@ def _check_blockdep(blockdep: int, current: _Kernel, previous: _Kernel) -> None:
             for block in late[: blockdep - job]:
                 if (offset := read.shared_byte(block)) is not None:
                     raise RabbetError(
-                        f"{unsafe}: job {job} may read {operand.at(offset)} before {previous.where} has written it"
+                        f"{unsafe}: job {job} may read {operand.at(offset)}"
+                        f" before {previous.where} has written it"
                     )
 
 
