@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from enum import StrEnum
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -30,7 +31,18 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
-from rabbet.dialects.npu.types import Array, dtype_of, plain_type, quantization_of, shape_of, tensor_type
+from rabbet.dialects.npu.arithmetic import Rounding as Rounding
+from rabbet.dialects.npu.arithmetic import Scaling, code_range
+from rabbet.dialects.npu.types import (
+    Array,
+    dtype_of,
+    element_of,
+    is_float,
+    plain_type,
+    quantization_of,
+    shape_of,
+    tensor_type,
+)
 from rabbet.dialects.record import Record, RecordAttr
 
 Ints = DenseArrayBase[I64]
@@ -48,6 +60,17 @@ def require(condition: object, message: str) -> None:
         raise VerifyException(message)
 
 
+def require_rank(value: SSAValue, rank: int, role: str) -> None:
+    require(len(shape_of(value)) == rank, f"{role} must have rank {rank}, not {list(shape_of(value))}")
+
+
+def require_one_element_type(op: NpuOp) -> None:
+    for operand in op.operands:
+        before, after = element_of(operand), element_of(op.result)
+        if before != after:
+            raise VerifyException(f"the element type must stay {before}, not become {after}")
+
+
 def layer_location(name: str) -> NameLoc:
     return NameLoc(StringAttr(name), NoneAttr())
 
@@ -57,20 +80,11 @@ def layer_name(op: Operation) -> str:
     return op.location.desc.data if isinstance(op.location, NameLoc) else op.name
 
 
-class Rounding(StrEnum):
-    """How `product / 2**shift` becomes an integer."""
-
-    DOUBLE = "double"
-    """TFLite Micro's: a rounding high multiply, then a rounding shift."""
-    NATURAL = "natural"
-    """Once, with ties upward."""
-    TRUNCATE = "truncate"
-
-
 class Output(Record, frozen=True):
     """The last steps of an arithmetic operator: rescale, add the zero point, clamp.
 
-    Whatever is left out follows from the types, by TFLite Micro's rule for the operator.
+    Whatever is left out follows from the types, by TFLite Micro's rule for the operator. A factor
+    that is given applies to the plain integer sum or product of the operands less their zero points.
     """
 
     min: int | float | None = None
@@ -80,6 +94,10 @@ class Output(Record, frozen=True):
     multipliers: tuple[int, ...] = ()
     """With `shifts`, the factor `multiplier / 2**shift`: one, or one per channel."""
     shifts: tuple[int, ...] = ()
+
+    @classmethod
+    def scaled_by(cls, scaling: Scaling, min: int | None = None, max: int | None = None) -> Output:
+        return cls(min, max, scaling.rounding, scaling.multipliers, scaling.shifts)
 
 
 @irdl_attr_definition
@@ -113,12 +131,18 @@ class NpuOp(IRDLOperation):
     def verify_rules(self) -> None:
         """Checks what `result_shape` relies on, and the quantisation."""
 
+    def per_channel_values(self) -> Sequence[SSAValue]:
+        """The operands, or the result, that may have a scale per channel."""
+        return ()
+
     def verify_(self) -> None:
-        shape, q = shape_of(self.result), quantization_of(self.result)
-        require(all(size > 0 for size in shape), f"every size must be known and positive, not {list(shape)}")
-        if q.axis is not None:
-            fits = q.axis < len(shape) and shape[q.axis] == len(q.scales)
-            require(fits, f"{len(q.scales)} scales do not match axis {q.axis} of {list(shape)}")
+        for value in (*self.operands, self.result):
+            shape, q = shape_of(value), quantization_of(value)
+            require(min(shape, default=1) > 0, f"every size must be known and positive, not {list(shape)}")
+            if q.axis is not None:
+                require(value in self.per_channel_values(), "only weights may have a scale per channel here")
+                fits = 0 <= q.axis < len(shape) and shape[q.axis] == len(q.scales)
+                require(fits, f"{len(q.scales)} scales do not match axis {q.axis} of {list(shape)}")
         self.verify_rules()
         expected = self.result_shape()
         require(
@@ -130,6 +154,60 @@ class ArithmeticOp(NpuOp):
     """An operator that ends in an `Output` stage."""
 
     output = prop_def(OutputAttr, default_value=OutputAttr(Output()))
+    MAY_MIX_FLOATS_AND_INTEGERS: ClassVar[bool] = False
+
+    def implied_scaling(self) -> Scaling | None:
+        """The factor that the types imply. None if the operator never rescales."""
+        return None
+
+    def scaling(self) -> Scaling:
+        """The factor from the operator's integer accumulator to its result."""
+        output = self.output.data
+        scaling = Scaling(output.multipliers, output.shifts) if output.multipliers else self.implied_scaling()
+        assert scaling is not None, f"{self.name} does not rescale"
+        return scaling._replace(rounding=output.rounding or scaling.rounding)
+
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest result, as codes or floats."""
+        output, storage = self.output.data, dtype_of(self.result)
+        low, high = (-math.inf, math.inf) if storage.kind == "f" else code_range(storage)
+        return low if output.min is None else output.min, high if output.max is None else output.max
+
+    def clamp(self, values: Array) -> Array:
+        return np.asarray(np.clip(values, *self.bounds()), dtype_of(self.result))
+
+    def finish(self, total: Array, channels: slice = slice(None)) -> Array:
+        """Takes an accumulator, or some channels of it, through the output stage."""
+        if is_float(self.result):
+            return self.clamp(total)
+        return self.clamp(
+            self.scaling().channels(channels).apply(total) + quantization_of(self.result).zero_point
+        )
+
+    def mixes_floats_and_integers(self) -> bool:
+        return any(is_float(operand) != is_float(self.result) for operand in self.operands)
+
+    def verify_(self) -> None:
+        super().verify_()
+        mixes = self.mixes_floats_and_integers() and not self.MAY_MIX_FLOATS_AND_INTEGERS
+        require(not mixes, "floats and integers do not mix; convert first")
+        output, storage, (low, high) = self.output.data, dtype_of(self.result), self.bounds()
+        require(low <= high, f"the range [{low}, {high}] is empty")
+        if storage.kind != "f":
+            least, most = code_range(storage)
+            are_codes = isinstance(low, int) and isinstance(high, int) and least <= low and high <= most
+            require(are_codes, f"the range [{low}, {high}] is not in codes of {storage}")
+        if output.multipliers or output.shifts:
+            self._verify_factor(output.multipliers, output.shifts)
+
+    def _verify_factor(self, multipliers: Sequence[int], shifts: Sequence[int]) -> None:
+        require(not any(map(is_float, (*self.operands, self.result))), "floats take no multipliers")
+        require(self.implied_scaling(), f"{self.name} takes no multipliers")
+        count, channels = len(multipliers), (1, *shape_of(self.result))[-1]
+        require(count == len(shifts), f"{count} multipliers come with {len(shifts)} shifts")
+        require(count in (1, channels), f"{count} multipliers do not match {channels} channels")
+        require(min(multipliers) >= -(2**31) and max(multipliers) < 2**32, "a multiplier must fit 32 bits")
+        require(min(shifts) >= 0 and max(shifts) <= 63, "a shift must be from 0 to 63")
 
 
 def dense(array: Array) -> DenseIntOrFPElementsAttr:
@@ -162,6 +240,9 @@ class ConstOp(NpuOp):
 
     def evaluate(self, *operands: Array) -> Array:
         return array_of(self.value)
+
+    def per_channel_values(self) -> Sequence[SSAValue]:
+        return (self.result,)
 
     def verify_rules(self) -> None:
         stored, wanted = dtype_of(self.value.get_element_type()), dtype_of(self.result)

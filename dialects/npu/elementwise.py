@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -10,9 +11,22 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
-from rabbet.dialects.npu.base import OUTPUT, TYPES, ArithmeticOp, NpuOp, Output, OutputAttr
-from rabbet.dialects.npu.types import Array, shape_of, tensor_type
-from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.npu.arithmetic import Scaling, centered, dequantize, quantize
+from rabbet.dialects.npu.base import (
+    OUTPUT,
+    TYPES,
+    ArithmeticOp,
+    NpuOp,
+    Output,
+    OutputAttr,
+    require,
+    require_one_element_type,
+    require_rank,
+)
+from rabbet.dialects.npu.curves import Activation as Activation
+from rabbet.dialects.npu.curves import Curve as Curve
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of, tensor_type
+from rabbet.dialects.record import RecordAttr
 
 
 class ElementwiseOp(NpuOp):
@@ -29,8 +43,24 @@ class ElementwiseOp(NpuOp):
         shape = shape_of(self.result)
         return self.evaluate(*(np.broadcast_to(operand, shape)[slices(box)] for operand in operands))
 
+    def verify_rules(self) -> None:
+        shapes = [shape_of(operand) for operand in self.operands]
+        for operand in self.operands:
+            require_rank(operand, len(shape_of(self.result)), "an operand")
+        agree = all(len(set(sizes) - {1}) <= 1 for sizes in zip(*shapes, strict=True))
+        require(agree, f"the shapes {[list(shape) for shape in shapes]} do not broadcast")
 
-class BinaryOp(ElementwiseOp, ArithmeticOp):
+
+class ElementwiseArithmeticOp(ElementwiseOp, ArithmeticOp):
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        if len(self.output.data.multipliers) <= 1 and not any(
+            quantization_of(value).axis is not None for value in self.per_channel_values()
+        ):
+            return super().evaluate_box(box, *operands)
+        return self.evaluate(*operands)[slices(box)]  # what differs by channel needs every channel in place
+
+
+class BinaryOp(ElementwiseArithmeticOp):
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     assembly_format = "operands" + OUTPUT + TYPES
@@ -44,54 +74,160 @@ class BinaryOp(ElementwiseOp, ArithmeticOp):
             properties={"output": OutputAttr(output or Output())},
         )
 
+    def scales(self) -> tuple[float, float, float]:
+        """Of `lhs`, `rhs` and the result."""
+        return (
+            quantization_of(self.lhs).scale,
+            quantization_of(self.rhs).scale,
+            quantization_of(self.result).scale,
+        )
+
+    def centered(self, operands: Sequence[Array]) -> tuple[Array, Array]:
+        return centered(operands[0], quantization_of(self.lhs)), centered(
+            operands[1], quantization_of(self.rhs)
+        )
+
+
+class AligningOp(BinaryOp):
+    """Brings its operands to one scale before it combines them.
+
+    As in TFLite, each is shifted left by `headroom` and scaled to twice the larger scale. With 32-bit
+    operands or a given factor they are combined as they are.
+    """
+
+    def headroom(self) -> int:
+        return 20 if self.operand_bytes() == 1 else 15
+
+    def operand_bytes(self) -> int:
+        return max(dtype_of(operand).itemsize for operand in self.operands)
+
+    def aligns(self) -> bool:
+        return self.operand_bytes() <= 2 and not self.output.data.multipliers
+
+    def common_scale(self) -> float:
+        """What a step of the combined operands stands for."""
+        larger = max(self.scales()[:2])
+        return larger * 2.0 ** (1 - self.headroom()) if self.aligns() else larger
+
+    def operand_scalings(self) -> list[Scaling]:
+        """The factor of each operand, after its shift by `headroom`."""
+        scales = self.scales()[:2]
+        return [Scaling.of(scale / (2 * max(scales))) for scale in scales]
+
+    def aligned(self, operands: Sequence[Array]) -> Sequence[Array]:
+        if not self.aligns():
+            return self.centered(operands)
+        pairs = zip(self.operand_scalings(), self.centered(operands), strict=True)
+        return [scaling.apply(values << self.headroom()) for scaling, values in pairs]
+
+    def implied_scaling(self) -> Scaling:
+        return Scaling.of(self.common_scale() / self.scales()[2])
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        lhs, rhs, _ = self.scales()
+        agree = lhs == rhs or self.aligns() or self.output.data.multipliers
+        require(agree, f"32-bit operands must have one scale, not {lhs:g} and {rhs:g}")
+
 
 @irdl_op_definition
-class AddOp(BinaryOp):
+class AddOp(AligningOp):
     """`lhs + rhs`."""
 
     name = "npu.add"
 
+    def evaluate(self, *operands: Array) -> Array:
+        return self.finish(np.add(*self.aligned(operands)))
+
 
 @irdl_op_definition
-class SubOp(BinaryOp):
+class SubOp(AligningOp):
     """`lhs - rhs`."""
 
     name = "npu.sub"
 
-
-@irdl_op_definition
-class MulOp(BinaryOp):
-    """`lhs * rhs`."""
-
-    name = "npu.mul"
+    def evaluate(self, *operands: Array) -> Array:
+        return self.finish(np.subtract(*self.aligned(operands)))
 
 
 @irdl_op_definition
-class MinimumOp(BinaryOp):
-    """The smaller of two elements."""
-
-    name = "npu.minimum"
-
-
-@irdl_op_definition
-class MaximumOp(BinaryOp):
-    """The larger of two elements."""
-
-    name = "npu.maximum"
-
-
-@irdl_op_definition
-class SquaredDifferenceOp(BinaryOp):
+class SquaredDifferenceOp(AligningOp):
     """`(lhs - rhs) ** 2`."""
 
     name = "npu.squared_difference"
 
+    def headroom(self) -> int:
+        return 7 if self.operand_bytes() == 1 else 0
+
+    def implied_scaling(self) -> Scaling:
+        return Scaling.of(self.common_scale() ** 2 / self.scales()[2])
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.finish(np.square(np.subtract(*self.aligned(operands))))
+
+
+class ProductOp(BinaryOp):
+    def implied_scaling(self) -> Scaling:
+        lhs, rhs, result = self.scales()
+        return Scaling.of(lhs * rhs / result)
+
 
 @irdl_op_definition
-class PReluOp(BinaryOp):
-    """`lhs` where that is not negative, and `lhs * rhs` elsewhere."""
+class MulOp(ProductOp):
+    """`lhs * rhs`."""
+
+    name = "npu.mul"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.finish(np.multiply(*self.centered(operands)))
+
+
+@irdl_op_definition
+class PReluOp(ProductOp):
+    """`lhs` where that is not negative, and `lhs * rhs` elsewhere. A given factor is the product's."""
 
     name = "npu.prelu"
+
+    def positive_scaling(self) -> Scaling:
+        lhs, _, result = self.scales()
+        return Scaling.of(lhs / result)
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, slope = self.centered(operands)
+        kept = (
+            x
+            if is_float(self.result)
+            else self.positive_scaling().apply(x) + quantization_of(self.result).zero_point
+        )
+        return np.where(x >= 0, self.clamp(kept), self.finish(x * slope))
+
+
+class ChoosingOp(BinaryOp):
+    """Keeps the element type."""
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        require_one_element_type(self)
+
+
+@irdl_op_definition
+class MinimumOp(ChoosingOp):
+    """The smaller of two elements."""
+
+    name = "npu.minimum"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.clamp(np.minimum(*operands))
+
+
+@irdl_op_definition
+class MaximumOp(ChoosingOp):
+    """The larger of two elements."""
+
+    name = "npu.maximum"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.clamp(np.maximum(*operands))
 
 
 class UnaryOp(ElementwiseOp):
@@ -99,10 +235,11 @@ class UnaryOp(ElementwiseOp):
 
 
 @irdl_op_definition
-class ConvertOp(UnaryOp, ArithmeticOp):
+class ConvertOp(UnaryOp, ElementwiseArithmeticOp):
     """The same real number in another element type, clamped: quantise, dequantise, requantise or ReLU."""
 
     name = "npu.convert"
+    MAY_MIX_FLOATS_AND_INTEGERS: ClassVar[bool] = True
     assembly_format = "operands" + OUTPUT + TYPES
 
     def __init__(self, input: SSAValue, element: Attribute, output: Output | None = None) -> None:
@@ -112,27 +249,20 @@ class ConvertOp(UnaryOp, ArithmeticOp):
             properties={"output": OutputAttr(output or Output())},
         )
 
+    def implied_scaling(self) -> Scaling:
+        return Scaling.of(quantization_of(self.input).scale / quantization_of(self.result).scale)
 
-class Curve(StrEnum):
-    ABS = "abs"
-    ELU = "elu"
-    EXP = "exp"
-    GELU = "gelu"
-    GELU_TANH = "gelu_tanh"
-    HARD_SWISH = "hard_swish"
-    LEAKY_RELU = "leaky_relu"
-    LOG = "log"
-    LOGISTIC = "logistic"
-    NEG = "neg"
-    RSQRT = "rsqrt"
-    SQRT = "sqrt"
-    TANH = "tanh"
+    def only_clamps(self) -> bool:
+        return self.input.type == self.result.type and not self.output.data.multipliers
 
+    def evaluate(self, *operands: Array) -> Array:
+        source, target = quantization_of(self.input), quantization_of(self.result)
+        if not self.mixes_floats_and_integers():
+            return self.finish(centered(operands[0], source))
+        return self.clamp(quantize(dequantize(operands[0], source), target))
 
-class Activation(Record, frozen=True):
-    curve: Curve
-    alpha: float = 0.0
-    """The slope of `leaky_relu` below zero."""
+    def per_channel_values(self) -> Sequence[SSAValue]:
+        return (self.input, self.result) if self.mixes_floats_and_integers() else ()
 
 
 @irdl_attr_definition
@@ -154,4 +284,9 @@ class ActivateOp(UnaryOp):
             operands=[input],
             result_types=[tensor_type(shape_of(input), element)],
             properties={"activation": ActivationAttr(activation)},
+        )
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.activation.data.of_codes(
+            operands[0], quantization_of(self.input), quantization_of(self.result)
         )

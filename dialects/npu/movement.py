@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from enum import StrEnum
 
 import numpy as np
 from xdsl.dialects.builtin import I64, IntegerAttr, TensorType, i64
@@ -12,9 +11,12 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
-from rabbet.dialects.npu.base import TYPES, Ints, NpuOp, ints, require
-from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of, tensor_type
-from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.npu.base import TYPES, Ints, NpuOp, ints, require, require_one_element_type, require_rank
+from rabbet.dialects.npu.sampling import Resampling as Resampling
+from rabbet.dialects.npu.sampling import Sampling as Sampling
+from rabbet.dialects.npu.sampling import Taps
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, shape_of, tensor_type
+from rabbet.dialects.record import RecordAttr
 
 
 class MoveOp(NpuOp):
@@ -23,6 +25,16 @@ class MoveOp(NpuOp):
     def __init__(self, input: SSAValue, shape: Sequence[int], **properties: Attribute) -> None:
         result = tensor_type(shape, element_of(input))
         super().__init__(operands=[input], result_types=[result], properties=properties)
+
+    def verify_(self) -> None:
+        super().verify_()
+        require_one_element_type(self)
+
+    def require_one_per_axis(self, **lists: Ints) -> None:
+        rank = len(shape_of(self.input))
+        require_rank(self.result, rank, "the result")
+        for name, values in lists.items():
+            require(len(values) == rank, f"`{name}` has {len(values)} entries for {rank} axes")
 
 
 @irdl_op_definition
@@ -61,6 +73,10 @@ class TransposeOp(MoveOp):
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].transpose(self.order.get_values())
 
+    def verify_rules(self) -> None:
+        order, rank = list(self.order.get_values()), len(shape_of(self.input))
+        require(sorted(order) == list(range(rank)), f"{order} is no order of {rank} axes")
+
 
 @irdl_op_definition
 class SliceOp(MoveOp):
@@ -81,8 +97,19 @@ class SliceOp(MoveOp):
         return tuple(Reach(axis, step, start) if step > 0 else EVERYTHING for axis, (start, step) in walks)
 
     def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0][np.ix_(*self.indices())])
+
+    def indices(self) -> list[range]:
+        """Which indices of each axis the result takes."""
         walks = zip(self.start.get_values(), self.step.get_values(), shape_of(self.result), strict=True)
-        return operands[0][np.ix_(*(start + step * np.arange(size) for start, step, size in walks))]
+        return [range(start, start + step * size, step) for start, step, size in walks]
+
+    def verify_rules(self) -> None:
+        self.require_one_per_axis(start=self.start, step=self.step)
+        require(0 not in self.step.get_values(), "a step must not be 0")
+        for taken, size in zip(self.indices(), shape_of(self.input), strict=True):
+            inside = 0 <= taken[0] < size and 0 <= taken[-1] < size
+            require(inside, f"indices {taken[0]} to {taken[-1]} leave an axis of size {size}")
 
 
 @irdl_op_definition
@@ -107,6 +134,11 @@ class PadOp(MoveOp):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.pad(operands[0], self.margins(), constant_values=quantization_of(self.input).zero_point)
+
+    def verify_rules(self) -> None:
+        self.require_one_per_axis(before=self.before)
+        require(shape_of(self.input), "a scalar cannot be padded")
+        require(min(map(min, self.margins())) >= 0, f"margins must not be negative, as in {self.margins()}")
 
 
 @irdl_op_definition
@@ -138,6 +170,15 @@ class ConcatOp(NpuOp):
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis.value.data)
 
+    def verify_rules(self) -> None:
+        axis, shape = self.axis.value.data, shape_of(self.result)
+        require(self.inputs, "there is nothing to join")
+        require(0 <= axis < len(shape), f"a result of {list(shape)} has no axis {axis}")
+        require_one_element_type(self)
+        for own in map(shape_of, self.inputs):
+            fits = len(own) == len(shape) and (*own[:axis], shape[axis], *own[axis + 1 :]) == shape
+            require(fits, f"{list(own)} is no part of {list(shape)} along axis {axis}")
+
 
 def _joined(inputs: Sequence[SSAValue], axis: int) -> Shape:
     first = shape_of(inputs[0])
@@ -166,22 +207,15 @@ class DepthToSpaceOp(MoveOp):
         blocks = operands[0].reshape(*operands[0].shape[:3], *self.block.get_values(), -1)
         return blocks.transpose(0, 1, 3, 2, 4, 5).reshape(shape_of(self.result))
 
+    def verify_rules(self) -> None:
+        require_rank(self.input, 4, "the input")
+        block, channels = list(self.block.get_values()), shape_of(self.input)[3]
+        require(len(block) == 2 and min(block) > 0, f"a block has a height and a width, unlike {block}")
+        require(channels % math.prod(block) == 0, f"{channels} channels do not fill blocks of {block}")
+
 
 def _spread(shape: Shape, block: Sequence[int]) -> Shape:
     return shape[0], shape[1] * block[0], shape[2] * block[1], shape[3] // math.prod(block)
-
-
-class Sampling(StrEnum):
-    NEAREST = "nearest"
-    BILINEAR = "bilinear"
-
-
-class Resampling(Record, frozen=True):
-    """Where a resized pixel lies in the input, in TFLite's terms."""
-
-    sampling: Sampling
-    align_corners: bool = False
-    half_pixel_centers: bool = False
 
 
 @irdl_attr_definition
@@ -201,3 +235,25 @@ class ResizeOp(MoveOp):
     def __init__(self, input: SSAValue, size: Sequence[int], resampling: Resampling) -> None:
         shape = shape_of(input)
         super().__init__(input, [shape[0], *size, shape[3]], resampling=ResamplingAttr(resampling))
+
+    def result_shape(self) -> Shape:
+        return shape_of(self.input)[0], *shape_of(self.result)[1:3], shape_of(self.input)[3]
+
+    def taps(self, axis: int) -> Taps:
+        """Along the height (1) or the width (2)."""
+        signed = dtype_of(self.input).kind == "i"
+        return self.resampling.data.taps(shape_of(self.input)[axis], shape_of(self.result)[axis], signed)
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        rows, columns = (self.taps(axis).reach(axis, shape_of(self.input)[axis]) for axis in (1, 2))
+        return Reach(0), rows, columns, Reach(3)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.resampling.data.resize(operands[0], self.taps(1), self.taps(2))
+
+    def verify_rules(self) -> None:
+        require_rank(self.input, 4, "the input")
+        require_rank(self.result, 4, "the result")
+        how = self.resampling.data
+        both = how.sampling == Sampling.BILINEAR and how.align_corners and how.half_pixel_centers
+        require(not both, "bilinear resizing cannot both align corners and use half-pixel centres")

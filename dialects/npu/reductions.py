@@ -2,15 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import ClassVar
 
+import numpy as np
 from xdsl.dialects.builtin import FloatAttr, TensorType, f32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
-from rabbet.dialects.npu.base import OUTPUT, TYPES, ArithmeticOp, Ints, NpuOp, Output, OutputAttr, ints
-from rabbet.dialects.npu.types import shape_of, tensor_type
+from rabbet.dialects.npu.arithmetic import Scaling, centered
+from rabbet.dialects.npu.base import (
+    OUTPUT,
+    TYPES,
+    ArithmeticOp,
+    Ints,
+    NpuOp,
+    Output,
+    OutputAttr,
+    ints,
+    require,
+    require_one_element_type,
+)
+from rabbet.dialects.npu.softmax import softmax
+from rabbet.dialects.npu.types import (
+    Array,
+    dtype_of,
+    element_of,
+    is_float,
+    plain_type,
+    quantization_of,
+    shape_of,
+    tensor_type,
+)
 
 
 class ReduceOp(ArithmeticOp):
@@ -36,30 +61,83 @@ class ReduceOp(ArithmeticOp):
         axes = self.axes.get_values()
         return tuple(EVERYTHING if axis in axes else Reach(axis) for axis in range(len(shape_of(self.input))))
 
+    def count(self) -> int:
+        """How many elements make up one of the result."""
+        return math.prod(shape_of(self.input)[axis] for axis in self.axes.get_values())
+
+    def gathered(self, values: Array) -> Array:
+        """In the result's shape, with one more axis along which lie the elements to combine."""
+        axes = self.axes.get_values()
+        return np.moveaxis(values, axes, range(-len(axes), 0)).reshape(*shape_of(self.result), -1)
+
+    def verify_rules(self) -> None:
+        axes, rank = list(self.axes.get_values()), len(shape_of(self.input))
+        require(axes == sorted(set(axes) & set(range(rank))), f"{axes} are not ascending axes of rank {rank}")
+
 
 def _reduced(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+class SummingOp(ReduceOp):
+    def implied_scaling(self) -> Scaling:
+        return Scaling.of(quantization_of(self.input).scale / quantization_of(self.result).scale)
+
+    def total(self, codes: Array) -> Array:
+        terms = self.gathered(centered(codes, quantization_of(self.input)))
+        return np.asarray(np.cumsum(terms, -1)[..., -1])  # unlike `sum`, this adds floats in TFLite's order
+
+
 @irdl_op_definition
-class MeanOp(ReduceOp):
-    """The mean over some axes."""
+class MeanOp(SummingOp):
+    """The mean over some axes. A given factor applies to the sum."""
 
     name = "npu.mean"
 
+    def implied_scaling(self) -> Scaling:
+        return super().implied_scaling().divided(self.count())
+
+    def evaluate(self, *operands: Array) -> Array:
+        total = self.total(operands[0])
+        return self.finish(total / self.count() if is_float(self.input) else total)
+
 
 @irdl_op_definition
-class SumOp(ReduceOp):
+class SumOp(SummingOp):
     """The sum over some axes."""
 
     name = "npu.sum"
 
+    def evaluate(self, *operands: Array) -> Array:
+        return self.finish(self.total(operands[0]))
+
+
+class ExtremeOp(ReduceOp):
+    """Keeps the element type."""
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        require_one_element_type(self)
+
 
 @irdl_op_definition
-class ReduceMaxOp(ReduceOp):
+class ReduceMaxOp(ExtremeOp):
     """The largest element over some axes."""
 
     name = "npu.reduce_max"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.clamp(self.gathered(operands[0]).max(-1))
+
+
+@irdl_op_definition
+class ReduceMinOp(ExtremeOp):
+    """The smallest element over some axes."""
+
+    name = "npu.reduce_min"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.clamp(self.gathered(operands[0]).min(-1))
 
 
 @irdl_op_definition
@@ -67,6 +145,16 @@ class ArgMaxOp(ReduceOp):
     """The first index of the largest element along one axis."""
 
     name = "npu.arg_max"
+    MAY_MIX_FLOATS_AND_INTEGERS: ClassVar[bool] = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.clamp(self.gathered(operands[0]).argmax(-1))
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        require(len(self.axes) == 1, f"an index is along one axis, not {len(self.axes)}")
+        plain = not is_float(self.result) and element_of(self.result) == plain_type(dtype_of(self.result))
+        require(plain, f"an index is a plain integer, not {element_of(self.result)}")
 
 
 @irdl_op_definition
@@ -90,3 +178,12 @@ class SoftmaxOp(NpuOp):
 
     def reach(self, operand: int) -> tuple[Reach, ...]:
         return *map(Reach, range(len(shape_of(self.input)) - 1)), EVERYTHING
+
+    def evaluate(self, *operands: Array) -> Array:
+        return softmax(
+            operands[0], quantization_of(self.input), quantization_of(self.result), self.beta.value.data
+        )
+
+    def verify_rules(self) -> None:
+        require(shape_of(self.input), "a scalar has no last axis")
+        require(0 < self.beta.value.data < math.inf, f"beta must be positive, not {self.beta.value.data}")

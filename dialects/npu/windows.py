@@ -2,14 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
 import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
 
-from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
-from rabbet.dialects.npu.base import OUTPUT, TYPES, ArithmeticOp, Output, OutputAttr
-from rabbet.dialects.npu.types import element_of, shape_of, tensor_type
+from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, extent, slices, whole
+from rabbet.dialects.npu.arithmetic import Scaling, code_range, divide_away
+from rabbet.dialects.npu.base import (
+    OUTPUT,
+    TYPES,
+    ArithmeticOp,
+    Output,
+    OutputAttr,
+    require,
+    require_one_element_type,
+    require_rank,
+)
+from rabbet.dialects.npu.products import add_product, factors, product_scaling
+from rabbet.dialects.npu.types import (
+    Array,
+    dtype_of,
+    element_of,
+    is_float,
+    quantization_of,
+    shape_of,
+    tensor_type,
+)
 from rabbet.dialects.record import Record, RecordAttr
 
 
@@ -38,6 +60,40 @@ class Window(Record, frozen=True):
         )
         return Reach(0), rows, columns, channels
 
+    def patch(self, image: Array, box: Box, fill: float) -> Array:
+        """The pixels that a box of the result reads, with `fill` for padding."""
+        inside, margins = [slice(*box[0])], [(0, 0)]
+        for axis, (start, stop) in enumerate(box[1:3]):
+            first = start * self.stride[axis] - self.pad[axis]
+            length = (stop - start - 1) * self.stride[axis] + self.span(axis)
+            real = range(image.shape[1 + axis])[max(first, 0) : max(first + length, 0)]
+            before = min(max(-first, 0), length)
+            inside.append(slice(real.start, real.stop))
+            margins.append((before, length - before - len(real)))
+        return np.pad(image[tuple(inside)], [*margins, (0, 0)], constant_values=fill)
+
+    def taps(self, patch: Array) -> Iterator[tuple[int, int, Array]]:
+        """Row by row, each position in the window and a view of the pixels that it passes over."""
+        height, width = (patch.shape[1 + axis] - self.span(axis) + 1 for axis in range(2))
+        for row, column in np.ndindex(self.size):
+            top, left = row * self.dilation[0], column * self.dilation[1]
+            yield (
+                row,
+                column,
+                patch[:, top : top + height : self.stride[0], left : left + width : self.stride[1]],
+            )
+
+    def verify(self, may_crop: bool = False) -> None:
+        for name, pair in (("size", self.size), ("stride", self.stride), ("dilation", self.dilation)):
+            require(min(pair) > 0, f"the window's {name} must be positive, not {list(pair)}")
+        require(may_crop or min(self.pad) >= 0, f"padding must not be negative, as in {list(self.pad)}")
+
+
+def same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
+    """Before and after an axis, so that `ceil(size / stride)` windows fit: TFLite's SAME."""
+    total = max((size - 1) // stride * stride + span - size, 0)
+    return total // 2, total - total // 2
+
 
 @irdl_attr_definition
 class WindowAttr(RecordAttr[Window]):
@@ -46,11 +102,47 @@ class WindowAttr(RecordAttr[Window]):
 
 
 class WeightedOp(ArithmeticOp):
-    """Sums products of an input and weights, and adds a bias in the units of those products."""
+    """Sums products of an input and weights, and adds a bias in the units of those products.
+
+    As in TFLite, a 64-bit bias selects 15-bit multipliers and a single rounding.
+    """
 
     input = operand_def(TensorType)
     weights = operand_def(TensorType)
     bias = operand_def(TensorType)
+
+    def channel_axis(self) -> int:
+        """The axis of the weights that runs along the result's channels."""
+        return 0
+
+    def multiplies_scales_in_float32(self) -> bool:
+        return dtype_of(self.input) == np.uint8 and quantization_of(self.weights).axis is None
+
+    def implied_scaling(self) -> Scaling:
+        types = map(quantization_of, (self.input, self.weights, self.result))
+        scaling = product_scaling(*types, in_float32=self.multiplies_scales_in_float32())
+        return scaling.narrowed() if dtype_of(self.bias) == np.int64 else scaling
+
+    def factors(self, input: Array, weights: Array) -> tuple[Array, Array]:
+        terms = weights.size // weights.shape[self.channel_axis()]
+        return factors(input, quantization_of(self.input), weights, quantization_of(self.weights), terms)
+
+    def biased(self, total: Array, bias: Array, channels: slice = slice(None)) -> Array:
+        """The result, from the sums of products of some channels."""
+        total = total if is_float(self.result) else total.astype(np.int64)
+        return self.finish(total + bias[channels], channels)
+
+    def per_channel_values(self) -> Sequence[SSAValue]:
+        return self.weights, self.bias
+
+    def verify_weights(self, rank: int) -> None:
+        require_rank(self.weights, rank, "the weights")
+        require_rank(self.bias, 1, "the bias")
+        axis, scaled = self.channel_axis(), quantization_of(self.weights).axis
+        channels, (biases,) = shape_of(self.weights)[axis], shape_of(self.bias)
+        require(channels == biases, f"{channels} output channels come with {biases} biases")
+        require(scaled in (None, axis), f"the weights' scales must run along axis {axis}, not {scaled}")
+        require(not any(quantization_of(self.bias).zero_points), "a bias has no zero point")
 
 
 class ConvolutionOp(WeightedOp):
@@ -80,6 +172,16 @@ class ConvolutionOp(WeightedOp):
     def result_shape(self) -> Shape:
         return self.convolved_shape(shape_of(self.input), self.window.data, shape_of(self.bias)[0])
 
+    def verify_rules(self) -> None:
+        require_rank(self.input, 4, "the input")
+        self.verify_weights(4)
+        self.window.data.verify(may_crop=isinstance(self, TransposedConvOp))
+        size, stored = list(self.window.data.size), list(shape_of(self.weights)[1:3])
+        require(size == stored, f"the window is {size}, but the weights are {stored}")
+
+    def patch(self, image: Array, box: Box) -> Array:
+        return self.window.data.patch(image, box, quantization_of(self.input).zero_point)
+
 
 @irdl_op_definition
 class ConvOp(ConvolutionOp):
@@ -90,6 +192,30 @@ class ConvOp(ConvolutionOp):
     def reach(self, operand: int) -> tuple[Reach, ...]:
         return [self.window.data.reach(EVERYTHING), (Reach(3), *[EVERYTHING] * 3), (Reach(3),)][operand]
 
+    def groups(self) -> int:
+        return shape_of(self.input)[3] // shape_of(self.weights)[3]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_box(whole(shape_of(self.result)), *operands)
+
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        patch, weights = self.factors(self.patch(operands[0], box), operands[1])
+        (first, last), depth, per_group = box[3], weights.shape[3], len(weights) // self.groups()
+        total = np.zeros(extent(box), patch.dtype)
+        for group in range(first // per_group, -(-last // per_group)):
+            start, stop = max(first, group * per_group), min(last, (group + 1) * per_group)
+            for row, column, pixels in self.window.data.taps(patch[..., group * depth : (group + 1) * depth]):
+                add_product(
+                    total[..., start - first : stop - first], pixels, weights[start:stop, row, column].T
+                )
+        return self.biased(total, operands[2], slice(first, last))
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        channels, (outputs, *_, depth) = shape_of(self.input)[3], shape_of(self.weights)
+        require(channels % depth == 0, f"{channels} input channels are no whole groups of {depth}")
+        require(outputs % self.groups() == 0, f"{outputs} output channels do not form {self.groups()} groups")
+
 
 @irdl_op_definition
 class DepthwiseOp(ConvolutionOp):
@@ -98,8 +224,33 @@ class DepthwiseOp(ConvolutionOp):
     name = "npu.depthwise"
 
     def reach(self, operand: int) -> tuple[Reach, ...]:
-        channels = Reach(3, divisor=shape_of(self.result)[3] // shape_of(self.input)[3])
+        channels = Reach(3, divisor=self.depth_multiplier())
         return [self.window.data.reach(channels), (*[EVERYTHING] * 3, Reach(3)), (Reach(3),)][operand]
+
+    def channel_axis(self) -> int:
+        return 3
+
+    def depth_multiplier(self) -> int:
+        return shape_of(self.weights)[3] // shape_of(self.input)[3]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_box(whole(shape_of(self.result)), *operands)
+
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        sources, channels = np.arange(*box[3]) // self.depth_multiplier(), slice(*box[3])
+        patch, weights = self.factors(self.patch(operands[0], box).take(sources, 3), operands[1])
+        total = np.zeros(extent(box), patch.dtype)
+        for row, column, pixels in self.window.data.taps(patch):
+            total += pixels * weights[0, row, column, channels]
+        return self.biased(total, operands[2], channels)
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        channels, shape = shape_of(self.input)[3], shape_of(self.weights)
+        require(
+            shape[0] == 1 and shape[3] % channels == 0,
+            f"weights of {list(shape)} do not suit {channels} channels",
+        )
 
 
 @irdl_op_definition
@@ -121,6 +272,39 @@ class TransposedConvOp(ConvolutionOp):
             for axis in range(2)
         )
         return shape[0], height, width, channels
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        window = self.window.data
+        rows, columns = (
+            Reach(
+                1 + axis,
+                1,
+                window.pad[axis] - window.span(axis) + stride,
+                -(-window.span(axis) // stride),
+                stride,
+            )
+            for axis, stride in enumerate(window.stride)
+        )
+        return [(Reach(0), rows, columns, EVERYTHING), (Reach(3), *[EVERYTHING] * 3), (Reach(3),)][operand]
+
+    def evaluate(self, *operands: Array) -> Array:
+        image, weights = self.factors(*operands[:2])
+        window, shape = self.window.data, shape_of(self.result)
+        uncropped = Window(window.size, window.stride, window.dilation)
+        total = np.zeros(self.convolved_shape(image.shape, uncropped, len(weights)), image.dtype)
+        # Backward through the window is forward through the input, which is TFLite's order of addition.
+        for row, column, targets in reversed(list(window.taps(total))):
+            add_product(targets, image, weights[:, row, column].T)
+        crop = Window(pad=(-window.pad[0], -window.pad[1], 0, 0))
+        return self.biased(crop.patch(total, whole(shape), 0), operands[2])
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        _require_depth(shape_of(self.input)[3], shape_of(self.weights)[3])
+
+
+def _require_depth(given: int, wanted: int) -> None:
+    require(given == wanted, f"{given} inputs meet weights for {wanted}")
 
 
 @irdl_op_definition
@@ -147,6 +331,27 @@ class FullyConnectedOp(WeightedOp):
     def result_shape(self) -> Shape:
         return *shape_of(self.input)[:-1], shape_of(self.weights)[0]
 
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        *rows, channels = map(Reach, range(len(shape_of(self.result))))
+        return [(*rows, EVERYTHING), (channels, EVERYTHING), (channels,)][operand]
+
+    def multiplies_scales_in_float32(self) -> bool:
+        return quantization_of(self.weights).axis is None
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_box(whole(shape_of(self.result)), *operands)
+
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        rows, weights = self.factors(operands[0][slices(box[:-1])], operands[1])
+        total, channels = np.zeros(extent(box), rows.dtype), slice(*box[-1])
+        add_product(total, rows, weights[channels].T)
+        return self.biased(total, operands[2], channels)
+
+    def verify_rules(self) -> None:
+        self.verify_weights(2)
+        require(shape_of(self.input), "a scalar has no last axis")
+        _require_depth(shape_of(self.input)[-1], shape_of(self.weights)[1])
+
 
 @irdl_op_definition
 class MatMulOp(ArithmeticOp):
@@ -168,6 +373,29 @@ class MatMulOp(ArithmeticOp):
 
     def result_shape(self) -> Shape:
         return _product_shape(shape_of(self.lhs), shape_of(self.rhs))
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        *batch, rows, columns = map(Reach, range(len(shape_of(self.result))))
+        sizes = shape_of(self.operands[operand])
+        batch = [reach if size > 1 else EVERYTHING for reach, size in zip(batch, sizes, strict=False)]
+        return (*batch, EVERYTHING, columns) if operand else (*batch, rows, EVERYTHING)
+
+    def implied_scaling(self) -> Scaling:
+        scaling = product_scaling(*map(quantization_of, (self.lhs, self.rhs, self.result)), in_float32=True)
+        return scaling.narrowed() if dtype_of(self.lhs) == np.int16 else scaling
+
+    def evaluate(self, *operands: Array) -> Array:
+        lhs, rhs = operands
+        lhs, rhs = factors(lhs, quantization_of(self.lhs), rhs, quantization_of(self.rhs), lhs.shape[-1])
+        total = np.zeros(shape_of(self.result), lhs.dtype)
+        add_product(total, lhs, rhs)
+        return self.finish(total)
+
+    def verify_rules(self) -> None:
+        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
+        fits = len(lhs) == len(rhs) >= 2 and lhs[-1] == rhs[-2]
+        fits = fits and all(a == b or 1 in (a, b) for a, b in zip(lhs[:-2], rhs[:-2], strict=True))
+        require(fits, f"{list(lhs)} cannot be multiplied by {list(rhs)}")
 
 
 def _product_shape(lhs: Shape, rhs: Shape) -> Shape:
@@ -196,6 +424,29 @@ class PoolOp(ArithmeticOp):
     def reach(self, operand: int) -> tuple[Reach, ...]:
         return self.window.data.reach(Reach(3))
 
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_box(whole(shape_of(self.result)), *operands)
+
+    def taps(self, image: Array, box: Box, fill: float) -> Iterator[Array]:
+        window = self.window.data
+        return (pixels for _, _, pixels in window.taps(window.patch(image, box, fill)))
+
+    def counts(self, box: Box) -> Array:
+        """How many real pixels each window holds."""
+        ones = np.ones((*shape_of(self.input)[:3], 1), np.int32)
+        return reduce(np.add, self.taps(ones, box, 0))
+
+    def verify_rules(self) -> None:
+        require_rank(self.input, 4, "the input")
+        require_one_element_type(self)
+        window = self.window.data
+        window.verify()
+        for axis, count in enumerate(self.result_shape()[1:3]):
+            starts = np.arange(count)[:, None] * window.stride[axis] - window.pad[axis]
+            pixels = starts + np.arange(window.size[axis]) * window.dilation[axis]
+            real = (pixels >= 0) & (pixels < shape_of(self.input)[1 + axis])
+            require(real.any(1).all(), f"padding of {list(window.pad)} leaves a window with no pixel")
+
 
 @irdl_op_definition
 class MaxPoolOp(PoolOp):
@@ -203,9 +454,21 @@ class MaxPoolOp(PoolOp):
 
     name = "npu.max_pool"
 
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        lowest = -np.inf if is_float(self.input) else code_range(dtype_of(self.input))[0]
+        return self.clamp(reduce(np.maximum, self.taps(operands[0][..., slice(*box[3])], box, lowest)))
+
 
 @irdl_op_definition
 class AvgPoolOp(PoolOp):
     """The mean of each window."""
 
     name = "npu.avg_pool"
+
+    def evaluate_box(self, box: Box, *operands: Array) -> Array:
+        image = operands[0][..., slice(*box[3])]
+        if is_float(self.input):
+            return self.clamp(reduce(np.add, self.taps(image, box, 0)) / self.counts(box).astype(np.float32))
+        # TFLite averages the codes with their zero point, which decides where ties go.
+        total = reduce(np.add, self.taps(image, box, 0), np.zeros((), np.int64))
+        return self.clamp(divide_away(total, self.counts(box)))

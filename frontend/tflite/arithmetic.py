@@ -1,0 +1,97 @@
+"""Imports elementwise operators and reductions."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu import elementwise, reductions
+from rabbet.dialects.npu.arithmetic import Scaling, single_ratio
+from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.curves import Activation, Curve
+from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ChoosingOp, ConvertOp, MulOp
+from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, is_float, quantization_of
+from rabbet.frontend.tflite.node import Node, Unmodelled, axis_of, clamp_to, imports
+
+BINARY: dict[str, type[BinaryOp]] = {
+    "ADD": elementwise.AddOp,
+    "SUB": elementwise.SubOp,
+    "MUL": elementwise.MulOp,
+    "MINIMUM": elementwise.MinimumOp,
+    "MAXIMUM": elementwise.MaximumOp,
+    "SQUARED_DIFFERENCE": elementwise.SquaredDifferenceOp,
+    "PRELU": elementwise.PReluOp,
+}
+REDUCTIONS: dict[str, type[reductions.ReduceOp]] = {
+    "MEAN": reductions.MeanOp,
+    "SUM": reductions.SumOp,
+    "REDUCE_MAX": reductions.ReduceMaxOp,
+    "REDUCE_MIN": reductions.ReduceMinOp,
+    "ARG_MAX": reductions.ArgMaxOp,
+}
+RELUS: dict[str, tuple[float, float | None]] = {
+    "RELU": (0.0, None),
+    "RELU6": (0.0, 6.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+}
+CURVES = {curve.name: curve for curve in Curve if curve != Curve.GELU_TANH}
+
+
+@imports(*BINARY)
+def binary(node: Node) -> SSAValue:
+    kind, operands = BINARY[node.operator.builtin], [node.input(0), node.input(1)]
+    if issubclass(kind, ChoosingOp):
+        operands = [node.relabel(operand, node.element) for operand in operands]
+    lhs, rhs = node.with_one_rank(*operands)
+    return node.add(kind(lhs, rhs, node.element, node.fused_activation()))
+
+
+@imports("SQUARE")
+def square(node: Node) -> SSAValue:
+    if not is_float(node.element):
+        raise Unmodelled
+    return node.add(MulOp(node.input(), node.input(), node.element))
+
+
+@imports("QUANTIZE", "DEQUANTIZE")
+def convert(node: Node) -> SSAValue:
+    return node.add(ConvertOp(node.input(), node.element))
+
+
+def relu_scaling(source: SSAValue, target: QuantizedType) -> Scaling:
+    """Unlike QUANTIZE, a ReLU that rescales divides the scales in float32."""
+    return Scaling.of(single_ratio(quantization_of(source).scale, target.data.scale))
+
+
+@imports(*RELUS)
+def relu(node: Node) -> SSAValue:
+    x, element = node.input(), node.element
+    output = clamp_to(RELUS[node.operator.builtin], element)
+    if isinstance(element, QuantizedType) and quantization_of(x).scale != element.data.scale:
+        scaling = relu_scaling(x, element)
+        output = Output(output.min, output.max, None, scaling.multipliers, scaling.shifts)
+    return node.add(ConvertOp(x, element, output))
+
+
+@imports(*CURVES)
+def curve(node: Node) -> SSAValue:
+    x = node.input()
+    shape = Curve.GELU_TANH if node.option("Approximate") else CURVES[node.operator.builtin]
+    activation = Activation(shape, node.option("Alpha", 0.0))
+    fixed = activation.fixed_result(quantization_of(x))
+    return node.add(ActivateOp(x, activation, node.element if fixed is None else QuantizedType(fixed)))
+
+
+@imports("SOFTMAX")
+def softmax(node: Node) -> SSAValue:
+    return node.add(reductions.SoftmaxOp(node.input(), node.element, node.option("Beta", 0.0)))
+
+
+@imports(*REDUCTIONS)
+def reduce(node: Node) -> SSAValue:
+    kind, x = REDUCTIONS[node.operator.builtin], node.input()
+    if kind is reductions.MeanOp and dtype_of(x) in (np.int32, np.int64):
+        raise Unmodelled  # TFLite truncates the mean of plain integers
+    axes = sorted({axis_of(x, axis) for axis in node.integers(1)})
+    return node.add(kind(x, axes, element_of(x) if issubclass(kind, reductions.ExtremeOp) else node.element))

@@ -1,0 +1,160 @@
+"""Imports what keeps state between inferences: LSTMs, which are unrolled, and resource variables."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tflite
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, SSAValue
+
+from rabbet.dialects.npu.base import Output, require, require_rank
+from rabbet.dialects.npu.curves import Activation, Curve
+from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, MulOp
+from rabbet.dialects.npu.types import (
+    dtype_of,
+    element_of,
+    is_float,
+    plain_type,
+    quantization_of,
+    quantized,
+    shape_of,
+)
+from rabbet.dialects.npu.windows import FullyConnectedOp
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite.model import Operator
+from rabbet.frontend.tflite.node import Node, imports
+
+# Positions among an LSTM's inputs. The first three start runs of four: input, forget, cell and output gate.
+INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, HIDDEN, CELL = 1, 5, 12, 18, 19
+VARIANTS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
+GATE_CURVES = Curve.LOGISTIC, Curve.LOGISTIC, Curve.TANH, Curve.LOGISTIC
+
+
+@dataclass
+class Lstm:
+    """Builds the steps of an LSTM in TFLite Micro's arithmetic."""
+
+    node: Node
+    gate_input: Attribute
+    gate_output: Attribute
+
+    def activate(self, value: SSAValue, curve: Curve) -> SSAValue:
+        return self.node.add(ActivateOp(value, Activation(curve), self.gate_output))
+
+    def project(self, value: SSAValue, weights: int, bias: SSAValue) -> SSAValue:
+        return self.node.add(FullyConnectedOp(value, self.node.input(weights), bias, self.gate_input))
+
+    def cell_clip(self, cell: SSAValue) -> Output:
+        if (limit := self.node.option("CellClip")) <= 0:
+            return Output()
+        limit = limit if is_float(cell) else int(min(limit / quantization_of(cell).scale, 32767))
+        return Output(-limit, limit)
+
+    def step(
+        self, fed: list[SSAValue], no_bias: SSAValue, hidden: SSAValue, cell: SSAValue
+    ) -> tuple[SSAValue, SSAValue]:
+        """The next hidden and cell state. `fed` is the input's share of each gate."""
+        add, stored = self.node.add, element_of(cell)
+        admit, keep, candidate, emit = (
+            self.activate(
+                add(AddOp(share, self.project(hidden, RECURRENT_WEIGHTS + gate, no_bias), self.gate_input)),
+                curve,
+            )
+            for gate, (share, curve) in enumerate(zip(fed, GATE_CURVES, strict=True))
+        )
+        kept, admitted = add(MulOp(keep, cell, stored)), add(MulOp(admit, candidate, stored))
+        cell = add(AddOp(kept, admitted, stored, self.cell_clip(cell)))
+        # The integer kernel takes the cell's scale for the nearest power of two.
+        rounded = (
+            stored
+            if is_float(cell)
+            else quantized(np.int16, 2.0 ** round(math.log2(quantization_of(cell).scale)))
+        )
+        squashed = self.activate(self.node.relabel(cell, rounded), Curve.TANH)
+        return add(MulOp(squashed, emit, element_of(hidden))), cell
+
+
+def _check_lstm(node: Node) -> None:
+    found = [name for name, positions in VARIANTS.items() if any(map(node.has_input, positions))]
+    if not node.has_input(INPUT_WEIGHTS):
+        found.append("coupled input and forget gates")
+    elif is_float(node.input()) != is_float(node.input(INPUT_WEIGHTS)):
+        found.append("float inputs and integer weights")
+    if node.option("FusedActivationFunction") != tflite.ActivationFunctionType.TANH:
+        found.append("an activation other than tanh")
+    if found:
+        raise RabbetError(f"an LSTM with {found[0]} is not supported")
+    require_rank(node.input(), 3, "the input")
+
+
+@imports("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(node: Node) -> SSAValue:
+    _check_lstm(node)
+    x, time_axis = node.input(), 0 if node.option("TimeMajor") else 1
+    batch, units = shape_of(x)[1 - time_axis], shape_of(node.input(INPUT_WEIGHTS))[0]
+    types = (f32, f32) if is_float(x) else (quantized(np.int16, 2**-12), quantized(np.int16, 2**-15))
+    builder, step_shape = Lstm(node, *types), (batch, 1, units) if time_axis else (1, batch, units)
+    # The input's share of the gates does not depend on the state, so one product serves every step.
+    fed = [builder.project(x, INPUT_WEIGHTS + gate, node.input(BIASES + gate)) for gate in range(4)]
+    no_bias = node.filled((units,), 0, plain_type(dtype_of(node.input(BIASES))))
+    hidden, cell = (node.reshape(node.input(position), step_shape) for position in (HIDDEN, CELL))
+    history = []
+    for time in range(shape_of(x)[time_axis]):
+        shares = [node.take(share, time_axis, range(time, time + 1)) for share in fed]
+        hidden, cell = builder.step(shares, no_bias, hidden, cell)
+        history.append(hidden)
+    for position, value in ((HIDDEN, hidden), (CELL, cell)):
+        if (state := node.input_tensor(position)).is_variable:
+            node.graph.set_state(
+                node.graph.variable_name(node.operator.inputs[position]), node.reshape(value, state.shape)
+            )
+    return node.join(history, time_axis)
+
+
+def _variable_name(handle: Operator) -> str:
+    return (
+        "/".join(str(part) for key in ("Container", "SharedName") if (part := handle.options.get(key)))
+        or "variable"
+    )
+
+
+def _variable(node: Node) -> str:
+    require(node.operator.inputs[0] in node.graph.handles, "its first input is no variable")
+    return node.graph.handles[node.operator.inputs[0]]
+
+
+@imports("VAR_HANDLE")
+def variable_handle(node: Node) -> list[SSAValue]:
+    node.graph.handles[node.operator.outputs[0]] = _variable_name(node.operator)
+    return []
+
+
+@imports("READ_VARIABLE")
+def read_variable(node: Node) -> SSAValue:
+    return node.graph.state(_variable(node), node.result().type)
+
+
+@imports("ASSIGN_VARIABLE")
+def assign_variable(node: Node) -> list[SSAValue]:
+    value = node.input(1)
+    stored = element_of(node.graph.state(_variable(node), value.type))
+    node.graph.set_state(_variable(node), node.relabel(value, stored))
+    return []
+
+
+@imports("CALL_ONCE")
+def initialize_variables(node: Node) -> list[SSAValue]:
+    """State always starts as real zero, so the initialising subgraph may do nothing else."""
+    graph = node.graph.model.subgraphs[node.option("InitSubgraphIndex") - 1]
+    for operator in graph.operators:
+        if operator.builtin == "VAR_HANDLE":
+            continue
+        if operator.builtin != "ASSIGN_VARIABLE":
+            raise RabbetError(f"variables must start as constants, not as the result of {operator.title}")
+        start = graph.tensors[operator.inputs[1]]
+        if start.data is None or np.any(start.data != quantization_of(start.type).zero_point):
+            raise RabbetError(f"variables must start as zero, and {start.name!r} is not")
+    return []

@@ -1,0 +1,117 @@
+"""Runs a module at any level. Each level registers its operations with `execute`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from rabbet.dialects.cascade.ops import GroupOp, LayerOp, YieldOp
+from rabbet.dialects.npu.base import NpuOp, layer_name
+from rabbet.dialects.npu.opaque import OpaqueOp
+from rabbet.dialects.npu.signature import functions, input_ports, output_ports
+from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
+from rabbet.errors import RabbetError
+
+
+@dataclass
+class State:
+    """One run of a module."""
+
+    module: ModuleOp
+    inputs: Sequence[Array]
+    """As the caller gave them, for levels whose function takes no arguments."""
+    values: dict[SSAValue, Any] = field(default_factory=dict)
+    outputs: list[Array] = field(default_factory=list)
+
+    def operands(self, op: Operation) -> list[Any]:
+        return [self.values[operand] for operand in op.operands]
+
+    def run(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Executes a block, and gives what its terminator names."""
+        self.values.update(zip(block.args, arguments, strict=True))
+        for op in block.ops:
+            execute(op, self)
+        return self.operands(block.last_op) if block.last_op else []
+
+
+def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs of the module's function.
+
+    Given only the inputs that are not state, it starts the state at zero and leaves it out of the outputs.
+    """
+    main = functions(module)[0]
+    ports = input_ports(main)
+    if not any(port.state for port in ports) or len(inputs) != sum(not port.state for port in ports):
+        return run_function(module, main, inputs).outputs
+    given = iter(inputs)
+    filled = [
+        real_zeros(value) if port.state else next(given) for port, value in zip(ports, main.args, strict=True)
+    ]
+    outputs = run_function(module, main, filled).outputs
+    return [output for port, output in zip(output_ports(main), outputs, strict=True) if not port.state]
+
+
+def run_function(module: ModuleOp, function: FuncOp, inputs: Sequence[Array]) -> State:
+    """The state after a run, which holds every value on the way."""
+    state = State(module, inputs)
+    state.outputs += state.run(function.body.block, _checked(function, inputs) if function.args else ())
+    return state
+
+
+def real_zeros(value: SSAValue | TensorType) -> Array:
+    return np.full(shape_of(value), quantization_of(value).zero_point, dtype_of(value))
+
+
+def _checked(function: FuncOp, inputs: Sequence[Array]) -> list[Array]:
+    if len(inputs) != len(function.args):
+        raise RabbetError(f"the model takes {len(function.args)} inputs, not {len(inputs)}")
+    arrays = [np.asarray(given) for given in inputs]
+    for port, argument, array in zip(input_ports(function), function.args, arrays, strict=True):
+        if (array.shape, array.dtype) != (shape_of(argument), dtype_of(argument)):
+            wanted, given = (
+                f"{dtype_of(argument)} {list(shape_of(argument))}",
+                f"{array.dtype} {list(array.shape)}",
+            )
+            raise RabbetError(f"input {port.name!r} must be {wanted}, not {given}")
+    return arrays
+
+
+@singledispatch
+def execute(op: Operation, state: State) -> None:
+    """Carries out one operation, and records its results in `state.values`."""
+    raise RabbetError(f"the interpreter cannot run {op.name}", layer=layer_name(op))
+
+
+@execute.register
+def _terminator(op: ReturnOp | YieldOp, state: State) -> None:
+    """`State.run` collects the operands."""
+
+
+@execute.register
+def _operator(op: NpuOp, state: State) -> None:
+    with np.errstate(all="ignore"):  # floats overflow quietly, as they do on the device
+        state.values[op.result] = op.evaluate(*state.operands(op))
+
+
+@execute.register
+def _opaque(op: OpaqueOp, state: State) -> None:
+    from rabbet.sim.oracles.tflite import run_opaque  # only such operators need the model writer
+
+    state.values[op.result] = run_opaque(op, state.operands(op))
+
+
+@execute.register
+def _layer(op: LayerOp, state: State) -> None:
+    (state.values[op.result],) = state.run(op.region.block, state.operands(op))
+
+
+@execute.register
+def _group(op: GroupOp, state: State) -> None:
+    state.values.update(zip(op.results, state.run(op.region.block), strict=True))
