@@ -11,13 +11,14 @@ from rabbet.dialects.ethosu.operations import Function, Kernel, Kind, Npu
 from rabbet.dialects.ethosu.shram import SUB_KERNEL, ceil_div, multiple
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
-from rabbet.targets.ethosu.codec import decode, encode
+from rabbet.targets.ethosu.codec import decode, encode, estimate_size
 from rabbet.targets.ethosu.codec.format import STREAM_ALIGNMENT
 from rabbet.targets.ethosu.parts import Weights
 
 SCALE_RECORD = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
 INPUT_GROUP = 8
 """The input channels that are multiplied at once."""
+_USUAL_BLOCK_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def unpack(
 
 def estimate_bytes(npu: Npu, function: Function, weights: Weights, part_kernel: bool) -> float:
     """About how long the weight streams of a whole layer are, at a fraction of the cost of encoding them."""
-    return len(encode(order(npu, function, weights.values, 32, part_kernel)))
+    return estimate_size(order(npu, function, weights.values, _USUAL_BLOCK_DEPTH * npu.cores, part_kernel))
 
 
 def order(npu: Npu, function: Function, values: Array, block_depth: int, part_kernel: bool) -> Array:

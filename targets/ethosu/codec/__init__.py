@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from rabbet.dialects.npu.types import Array
-from rabbet.targets.ethosu.codec.format import codes_of
+from rabbet.targets.ethosu.codec.format import STREAM_ALIGNMENT, codes_of
 from rabbet.targets.ethosu.codec.reader import decode
-from rabbet.targets.ethosu.codec.search import choose_slices
+from rabbet.targets.ethosu.codec.search import LARGEST_CELL, search
 from rabbet.targets.ethosu.codec.writer import write
 
-__all__ = ["decode", "encode"]
+__all__ = ["decode", "encode", "estimate_size"]
+
+_SAMPLE_WINDOWS = 96
+_WINDOW = 3 * LARGEST_CELL
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""Its multiples spread evenly, and never fall in step with the period of the padding."""
 
 
 def encode(values: Array) -> bytes:
     """Compresses weights from -255 to 255 into a multiple of 16 bytes."""
     codes = codes_of(values)
-    return write(codes, choose_slices(codes))
+    return write(codes, search(codes).slices)
+
+
+def estimate_size(values: Array) -> float:
+    """About `len(encode(values))`, from a sample if the values are many."""
+    sample, windows = values, len(values) // _WINDOW
+    if windows > _SAMPLE_WINDOWS:
+        chosen = np.sort((np.arange(_SAMPLE_WINDOWS) * _GOLDEN_RATIO % 1 * windows).astype(int))
+        sample = values[: windows * _WINDOW].reshape(windows, _WINDOW)[chosen]
+    bits = search(codes_of(sample), LARGEST_CELL).bits
+    return bits / 8 * len(values) / max(sample.size, 1) + STREAM_ALIGNMENT / 2
