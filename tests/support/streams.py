@@ -1,0 +1,55 @@
+"""Builds small command streams by hand, with no help from the compiler's passes."""
+
+import numpy as np
+
+from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.operations import SCRATCH, Element, FeatureMap, Function, Kernel, Kind, Scale
+from rabbet.dialects.ethosu.registers import STOP, encode, prologue, to_words
+from rabbet.sim.ethosu import Memory, Region, Stream
+from rabbet.targets.ethosu.payload import wrap
+
+VARIANTS = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)] + ["ethos-u65-256", "ethos-u65-512"]
+INT8 = Element()
+COPYING = Function(Kind.AVG_POOL, INT8, INT8, (-128, 127), ofm_scale=Scale(1))
+
+
+def dense(address, shape, element=INT8, region=SCRATCH):
+    """An NHWC feature map in one tile."""
+    (height, width, depth), size = shape, element.bits // 8
+    return FeatureMap(
+        region, (address, 0, 0, 0), (width * depth * size, depth * size, size), (height, height), width
+    )
+
+
+def kernel(npu, function, source, destination, shape=(8, 8, 16), block=(2, 8, 16), ifm_shape=None, **fields):
+    ifm_shape = ifm_shape or shape
+    banks = shram.divide_banks(npu, function, block, shape[0], ifm_shape[2], False, "table" in fields)
+    ifm, ofm = dense(source, ifm_shape, function.ifm), dense(destination, shape, function.ofm)
+    return Kernel(function, shape, ifm_shape[2], ifm, ofm, block, banks, **fields)
+
+
+def copy(npu, source, destination, **fields):
+    """By default 1024 bytes, in four blocks of two rows."""
+    return kernel(npu, COPYING, source, destination, **fields)
+
+
+def assemble(npu, instructions):
+    commands = list(prologue(npu).items())
+    for instruction in instructions:
+        registers, command = encode(npu, instruction)
+        commands += [*registers.items(), command]
+    return [*commands, STOP]
+
+
+def run_commands(npu, commands, data, constants=bytes(4096)):
+    """The 8 KiB of scratch memory afterwards. It starts with `data`, and is unwritten beyond that."""
+    scratch = Memory(8192)
+    Region(scratch, 0, data.nbytes).store(data)
+    Stream.from_payload(
+        wrap(npu, to_words(commands)), [Memory.constant(constants).whole(), scratch.whole()]
+    ).run()
+    return scratch.data.view(np.int8)
+
+
+def run(npu, instructions, data, constants=bytes(4096)):
+    return run_commands(npu, assemble(npu, instructions), data, constants)
