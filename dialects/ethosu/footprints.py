@@ -63,7 +63,7 @@ def _pattern(length: int, repeats: Repeats) -> int:
 
 @lru_cache(maxsize=4096)
 def _normalised(length: int, repeats: Repeats) -> tuple[int, int, int, Repeats]:
-    """The start and stop around the first byte; then the length and repeats, with forward strides that leave gaps."""
+    """A patch around its first byte, restated with only forward strides that leave gaps."""
     start = sum((count - 1) * stride for count, stride in repeats if stride < 0)
     extent = length + sum((count - 1) * abs(stride) for count, stride in repeats)
     kept = []
@@ -134,7 +134,7 @@ def output(kernel: Kernel, box: Box) -> Footprint:
 
 
 def inputs(kernel: Kernel, box: Box, channels: tuple[int, int] | None = None) -> Footprint:
-    """What a box of the OFM needs of both feature maps. A kernel that mixes channels may take a range of them."""
+    """What a box of the OFM needs of both inputs. If the kernel mixes channels, only of `channels`."""
     f, sizes, needed = kernel.function, kernel.ifm_shape(), []
     for axis in range(2):
         start = box[axis][0] * f.stride[axis] - kernel.pad[axis]

@@ -1,7 +1,7 @@
 """What must finish before an instruction may start. The hardware never compares addresses.
 
-Kernels pass through one pipeline in order, so a kernel can harm the one before it in no way, and
-be harmed only by reading what that has not yet written. Transfers run beside kernels in any order.
+Kernels pass through one pipeline in order, so the only risk between two is that the second reads what
+the first has yet to write. Transfers run beside kernels, and beside each other, in any order.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class Pipeline:
         return waits
 
     def largest_blockdep(self, accesses: Accesses) -> int:
-        """BLOCKDEP `d` lets job `j` start while the last `d - j` blocks of the previous kernel are unwritten."""
+        """BLOCKDEP `d` lets job `j` start before the previous kernel writes its last `d - j` blocks."""
         if not self.unfinished[Unit.KERNEL]:
             return LARGEST_BLOCKDEP
         earlier = self.unfinished[Unit.KERNEL][-1]
@@ -97,7 +97,7 @@ class Pipeline:
 
 
 def _blocks(kernel: Kernel, backwards: bool = False) -> Iterator[Box]:
-    """The blocks at one end of the OFM that BLOCKDEP can reach. They are computed by depth, then column, then row."""
+    """The blocks that BLOCKDEP can reach from one end. The NPU walks depth first, then columns, then rows."""
     axes = []
     for size, step in zip(kernel.shape, kernel.block, strict=True):
         starts = range(0, size, step)[:: -1 if backwards else 1][:LARGEST_BLOCKDEP]

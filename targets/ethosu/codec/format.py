@@ -84,7 +84,7 @@ class Coding(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """The codes from `start` to the next slice. With runs, the last code stands in for a weight if all are zero."""
+    """The codes from `start` to the next slice. If runs would take them all, the last counts as a weight."""
 
     start: int
     coding: Coding

@@ -163,4 +163,4 @@ def _sum_series(symbols: Array, more: int) -> Array:
     """Sums each series of symbols. Any symbol but `more` closes one."""
     totals = np.cumsum(symbols, dtype=np.int64)[symbols != more]
     totals[1:] -= totals[:-1].copy()
-    return totals
+    return np.asarray(totals)

@@ -3,7 +3,7 @@ import pytest
 from ethosu import mlw_codec
 
 from rabbet.errors import RabbetError
-from rabbet.targets.ethosu.codec import decode, encode
+from rabbet.targets.ethosu.codec import decode, encode, estimate_size
 
 
 def random_stretch(rng):
@@ -78,3 +78,22 @@ def test_damage_is_refused_or_gives_weights():
                 reasons.add(str(error))
     for reason in "cut short", "reserved run", "reserved weight", "lacks the palette", "9 bits":
         assert any(reason in found for found in reasons), reason
+
+
+def layer_like(rng, spread, density):
+    """Rows of weights, each with a spread of its own."""
+    rows = rng.laplace(0, spread * rng.uniform(0.3, 1.5, (400, 1)), (400, 128)).round().clip(-127, 127)
+    return (rows * (rng.random(rows.shape) < density)).astype(np.int16).ravel()
+
+
+@pytest.mark.parametrize(("spread", "density"), [(1, 1), (6, 1), (40, 1), (40, 0.5), (40, 0.02)])
+def test_is_as_dense_as_velas_and_close_to_its_estimate(spread, density):
+    values = layer_like(np.random.default_rng(0), spread, density)
+    size = len(encode(values))
+    assert size <= len(mlw_codec.encode(values.tolist()))
+    assert estimate_size(values) == pytest.approx(size, rel=0.03 if density > 0.1 else 0.1)
+
+
+def test_four_distinct_values_take_two_bits_each():
+    values = np.random.default_rng(0).choice([-200, -3, 90, 255], 4096)
+    assert len(encode(values)) == 4096 * 2 // 8 + 16

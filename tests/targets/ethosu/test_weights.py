@@ -8,7 +8,7 @@ from rabbet.dialects.ethosu.operations import Banks, Element, FeatureMap, Functi
 from rabbet.errors import RabbetError
 from rabbet.targets.description import load_target
 from rabbet.targets.ethosu.parts import Weights
-from rabbet.targets.ethosu.weights import order, pack, unpack
+from rabbet.targets.ethosu.weights import estimate_bytes, order, pack, unpack
 
 VARIANTS = ["u55-32", "u55-64", "u55-128", "u55-256", "u65-256", "u65-512"]
 CONV = Function(Kind.CONV, Element(), Element(), (-128, 127))
@@ -123,3 +123,10 @@ def test_unpack_refuses_streams_of_another_kernel(shape, scale_bytes, message):
     streams, (scales,) = streams_of(*pack(npu, CONV, weights, [(0, 16)], 16, False))
     with pytest.raises(RabbetError, match=message):
         unpack(npu, kernel_of(CONV, np.zeros(shape), 16, False), streams, [scales[:scale_bytes]])
+
+
+@pytest.mark.parametrize("part_kernel", [False, True])
+def test_estimate_counts_the_padding_of_the_traversal(part_kernel):
+    npu, weights = npu_of("u55-128"), random_weights(np.random.default_rng(0), (256, 1, 1, 72))
+    (packed,) = pack(npu, CONV, weights, [(0, 256)], 64, part_kernel)
+    assert estimate_bytes(npu, CONV, weights, part_kernel) == pytest.approx(packed.sections[1], rel=0.03)
