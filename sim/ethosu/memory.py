@@ -51,6 +51,10 @@ class Region(NamedTuple):
     def state(self) -> Array:
         return self.memory.state[self.start : self.start + self.size]
 
+    def overlaps(self, other: Region) -> bool:
+        start, end = max(self.start, other.start), min(self.start + self.size, other.start + other.size)
+        return self.memory is other.memory and start < end
+
     def store(self, values: Array) -> None:
         """Fills the region, as the CPU would."""
         self.data[:] = np.ascontiguousarray(values).reshape(-1).view(np.uint8)

@@ -1,0 +1,92 @@
+"""Inputs and outputs as .npz files."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
+from rabbet.sim.tensors import Port
+
+
+class Batch(NamedTuple):
+    runs: list[list[Array]]
+    """The inputs of each inference."""
+    stacked: bool
+    """Whether the arrays had a leading axis that counts inferences."""
+
+
+def read_batch(path: Path, ports: Sequence[Port]) -> Batch:
+    """Arrays match inputs by name, or else by position. Arrays beyond those, such as labels, are ignored."""
+    arrays = _matched(_read(path), ports, path)
+    stacks = [_stack(array, port) for array, port in zip(arrays, ports, strict=True)]
+    counts = {len(stack) for stack in stacks}
+    if len(counts) != 1 or 0 in counts:
+        sizes = ", ".join(
+            f"{len(stack)} for {port.name!r}" for stack, port in zip(stacks, ports, strict=True)
+        )
+        raise RabbetError(f"{path} must hold one or more inferences, as many for each input, but has {sizes}")
+    stacked = any(array.shape != port.shape for array, port in zip(arrays, ports, strict=True))
+    return Batch([[stack[run, ...] for stack in stacks] for run in range(counts.pop())], stacked)
+
+
+def archive(ports: Sequence[Port], arrays: Sequence[Array]) -> bytes:
+    """An .npz file. `np.savez` takes names as keywords, and would mistake an output called `file`."""
+    buffer, names = io.BytesIO(), [port.name for port in ports]
+    with zipfile.ZipFile(buffer, "w") as file:
+        for position, (name, array) in enumerate(zip(names, arrays, strict=True)):
+            unique = f"{name}_{position}" if name in names[:position] else name
+            with file.open(zipfile.ZipInfo(f"{unique}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array)
+    return buffer.getvalue()
+
+
+def _read(path: Path) -> dict[str, Array]:
+    data = path.read_bytes()
+    try:
+        loaded = np.load(io.BytesIO(data))
+        arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError) as error:
+        raise RabbetError(f"{path} is not an intact .npz or .npy file of numbers") from error
+    return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
+
+
+def _matched(arrays: dict[str, Array], ports: Sequence[Port], path: Path) -> list[Array]:
+    names = [port.name for port in ports]
+    named = [name in arrays for name in names]
+    if all(named) and len(set(names)) == len(names):
+        return [arrays[name] for name in names]
+    # By position, an array that bears one input's name must not go to another.
+    misplaced = any(key in names and key != name for key, name in zip(arrays, names, strict=False))
+    if len(arrays) < len(names) or misplaced or (any(named) and len(arrays) > len(names)):
+        raise RabbetError(f"{path} holds the arrays {list(arrays)}, but the model's inputs are {names}")
+    return list(arrays.values())[: len(names)]
+
+
+def _stack(array: Array, port: Port) -> Array:
+    """The array with a leading axis of inferences, which may also take the place of a batch size of 1."""
+    stackable = [port.shape, port.shape[1:]] if port.shape[:1] == (1,) else [port.shape]
+    if array.shape != port.shape and not (array.ndim and array.shape[1:] in stackable):
+        raise RabbetError(
+            f"input {port.name!r} must have the shape {list(port.shape)}, or a leading axis of inferences"
+            f" before that, not {list(array.shape)}"
+        )
+    if array.dtype.kind == port.dtype.kind == "f":
+        array = array.astype(port.dtype)
+    if array.dtype != port.dtype:
+        q = port.quantization
+        quantized = (q.scales, q.zero_points) != ((1,), (0,))
+        how = (
+            f"; quantise it with the scale {q.scales[0]:.9g} and the zero point {q.zero_points[0]}"
+            * quantized
+        )
+        raise RabbetError(f"input {port.name!r} must be {port.dtype}, not {array.dtype}{how}")
+    return array.reshape(1 if array.shape == port.shape else len(array), *port.shape)

@@ -1,0 +1,149 @@
+"""A compiled .tflite, from rabbet or from Vela, run as TFLite Micro and Arm's driver would run it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rabbet.dialects.cascade.plan import Memory as Role
+from rabbet.dialects.ethosu.operations import FAST_SCRATCH, SCRATCH, Npu
+from rabbet.dialects.ethosu.registers import Located
+from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite import import_model, read_model
+from rabbet.frontend.tflite.model import ABSENT, Operator
+from rabbet.sim.cpu import Builtin, VariableAccess
+from rabbet.sim.ethosu import Memory, Region, Stream
+from rabbet.sim.ethosu.operands import BUS_BYTES
+from rabbet.sim.ethosu.stream import read_payload
+from rabbet.sim.tensors import Port, Tensors
+from rabbet.targets.description import Target, load_target
+from rabbet.targets.ethosu import timeline
+from rabbet.targets.ethosu.payload import builtin_name
+
+__all__ = ["Partition", "Port", "Program"]
+
+_NPU_OPERATOR = "ethos-u"
+_MOST_REGIONS = 8
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One call of the NPU."""
+
+    operator: int
+    """Its position among the model's operators."""
+    npu: Npu
+    instructions: list[Located]
+    roles: list[Role]
+    """The kind of memory behind each region."""
+    stream: Stream
+
+
+class Program:
+    """Loading checks every command stream. State persists from one `run` to the next, until `reset`."""
+
+    def __init__(self, data: bytes) -> None:
+        self._model = model = read_model(data)
+        calls = [operator for operator in model.operators if operator.custom_code == _NPU_OPERATOR]
+        self._tensors = Tensors(model)
+        if not calls and not self._tensors.arena_bytes:
+            raise RabbetError("the model is not compiled for Ethos-U; pass it through `rabbet compile` first")
+        self.inputs = [self._tensors.port(index) for index in model.inputs]
+        self.outputs = [self._tensors.port(index) for index in model.outputs]
+        self.partitions: list[Partition] = []
+        self.cpu_operators: list[str] = []
+        scratch = {index for call in calls for index in call.inputs[1 + SCRATCH : 2 + FAST_SCRATCH]}
+        self._states = [
+            i for i, tensor in enumerate(model.tensors) if tensor.is_variable and i not in scratch
+        ]
+        self._variables: dict[str, Array] = {}
+        self._steps: list[Stream | Builtin | VariableAccess] = []
+
+        # Each step checks what it reads against what the steps before it write.
+        self.reset()
+        for index in model.inputs:
+            self._tensors.clear(index)
+        for index, operator in enumerate(model.operators):
+            self._add(index, operator)
+        for index in model.outputs:
+            self._tensors.require_written(index, "the caller")
+        self.reset()
+
+    def reset(self) -> None:
+        self._variables.clear()
+        for index in self._states:
+            self._tensors.clear(index)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        if len(inputs) != len(self.inputs):
+            raise RabbetError(f"the model takes {len(self.inputs)} inputs, not {len(inputs)}")
+        arrays = [np.asarray(given) for given in inputs]
+        for port, array in zip(self.inputs, arrays, strict=True):
+            port.check(array)
+        for index, array in zip(self._model.inputs, arrays, strict=True):
+            self._tensors.store(index, array)
+        for step in self._steps:
+            step.run()
+        return [self._tensors.load(index) for index in self._model.outputs]
+
+    def default_target(self) -> Target | None:
+        """The built-in target with the hardware that the streams are for, if there are any."""
+        return load_target(builtin_name(self.partitions[0].npu)) if self.partitions else None
+
+    def estimate(self, target: Target | None = None) -> timeline.Timing:
+        """The NPU's cycles, with an event for each instruction of each partition. The CPU's are left out."""
+        target, cycles, events = target or self.default_target(), 0, []
+        for partition in self.partitions:
+            assert target is not None
+            if target.npu != partition.npu:
+                raise RabbetError(
+                    f"the model is compiled for {builtin_name(partition.npu)}, not for the NPU of {target.name}"
+                )
+            instructions = [(entry.instruction, entry.fetched) for entry in partition.instructions]
+            timing = timeline.estimate(target, instructions, partition.roles)
+            events += [
+                replace(
+                    event, issued=cycles + event.issued, start=cycles + event.start, end=cycles + event.end
+                )
+                for event in timing.events
+            ]
+            cycles += timing.cycles
+        return timeline.Timing(cycles, events)
+
+    def _add(self, index: int, operator: Operator) -> None:
+        if operator.custom_code == _NPU_OPERATOR:
+            try:
+                self.partitions.append(partition := self._partition(index, operator))
+            except RabbetError as error:
+                raise RabbetError(f"operator {index} ({_NPU_OPERATOR}): {error}") from None
+            self._steps.append(partition.stream)
+            return
+        self.cpu_operators.append(operator.title)
+        match operator.builtin:
+            case "VAR_HANDLE":
+                pass
+            case "CALL_ONCE":  # the importer refuses any start but the zeros that `reset` gives
+                import_model(replace(self._model, operators=[operator], outputs=self._model.inputs))
+            case "READ_VARIABLE" | "ASSIGN_VARIABLE":
+                self._steps.append(VariableAccess(self._model, index, self._tensors, self._variables))
+            case _:
+                self._steps.append(Builtin(self._model, index, self._tensors))
+
+    def _partition(self, index: int, operator: Operator) -> Partition:
+        """The operator's first input is the payload. The other inputs, then the outputs, are the regions."""
+        if len(operator.inputs) < 2 + FAST_SCRATCH or ABSENT in operator.inputs:
+            raise RabbetError("it needs a payload, constants, scratch and fast scratch as its first inputs")
+        payload, *tensors = operator.inputs + operator.outputs
+        npu, instructions = read_payload(self._tensors.region(payload).data.tobytes())
+        regions: list[Region] = [self._tensors.region(tensor) for tensor in tensors[:_MOST_REGIONS]]
+        roles = [Role.ARENA if region.memory.writable else Role.CONSTANTS for region in regions]
+        roles[0] = Role.CONSTANTS
+        if npu.product == 65 and tensors[FAST_SCRATCH] != tensors[SCRATCH]:
+            # The driver swaps in the dedicated SRAM, wherever the plan puts this tensor.
+            regions[FAST_SCRATCH], roles[FAST_SCRATCH] = Memory(regions[FAST_SCRATCH].size).whole(), Role.FAST
+        if any(region.start % BUS_BYTES for region in regions[: FAST_SCRATCH + 1]):
+            raise RabbetError(f"its scratch tensors must lie at multiples of {BUS_BYTES}")
+        return Partition(index, npu, instructions, roles, Stream(npu, instructions, regions))

@@ -1,0 +1,117 @@
+"""Where the tensors of a compiled model lie, as TFLite Micro's interpreter would place them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.types import Array, Quantization, quantization_of
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite.model import Model, Tensor
+from rabbet.sim.ethosu.memory import Memory, Region, State
+
+OFFLINE_PLAN = "OfflineMemoryAllocation"
+_PLAN_HEADER = 3
+_UNPLANNED = -1
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    shape: Shape
+    quantization: Quantization
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Port:
+        if isinstance(tensor.element, str):
+            raise RabbetError(
+                f"tensor {tensor.name!r} has the type {tensor.element}, which cannot be simulated"
+            )
+        if min(tensor.shape, default=0) < 0:
+            raise RabbetError(f"tensor {tensor.name!r} has the dynamic shape {list(tensor.shape)}")
+        return cls(tensor.name, tensor.shape, quantization_of(tensor.element))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.quantization.storage
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+    def check(self, array: Array) -> None:
+        if (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise RabbetError(f"input {self.name!r} must be {self}, not {array.dtype} {list(array.shape)}")
+
+
+class Tensors:
+    """Tensors in the file's offline plan share one arena. Each of the others has a memory to itself."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._offsets = _planned_offsets(model)
+        ends = [offset + self.port(index).size for index, offset in self._offsets.items()]
+        self.arena_bytes = max(ends, default=0)
+        self._arena = Memory(self.arena_bytes)
+        self._regions: dict[int, Region] = {}
+
+    def port(self, index: int) -> Port:
+        return Port.of(self._model.tensors[index])
+
+    def region(self, index: int) -> Region:
+        if index not in self._regions:
+            data, size = self._model.tensors[index].data, self.port(index).size
+            if data is not None and self._model.is_constant(index):
+                self._regions[index] = Memory.constant(data.tobytes()).whole()
+            elif index in self._offsets:
+                self._regions[index] = Region(self._arena, self._offsets[index], size)
+            else:
+                self._regions[index] = Memory(size).whole()
+        return self._regions[index]
+
+    def load(self, index: int) -> Array:
+        port = self.port(index)
+        return self.region(index).data.copy().view(port.dtype).reshape(port.shape)
+
+    def store(self, index: int, values: Array) -> None:
+        self.region(index).store(values)
+
+    def clear(self, index: int) -> None:
+        """Fills a tensor with real zeros."""
+        port = self.port(index)
+        self.store(index, np.full(port.shape, port.quantization.zero_points[0], port.dtype))
+
+    def require_written(self, index: int, reader: str) -> None:
+        if (missing := np.flatnonzero(self.region(index).state != State.VALID)).size:
+            name = self._model.tensors[index].name
+            raise RabbetError(
+                f"{reader} reads byte {missing[0]:#x} of tensor {name!r}, which nothing has written"
+            )
+
+
+def _planned_offsets(model: Model) -> dict[int, int]:
+    if OFFLINE_PLAN not in model.metadata:
+        return {}
+    stored = model.metadata[OFFLINE_PLAN]
+    words: list[int] = np.frombuffer(stored, "<i4", len(stored) // 4).tolist()
+    count = sum(len(graph.tensors) for graph in (model, *model.subgraphs))
+    if len(words) < _PLAN_HEADER + count or words[2] != count:
+        raise RabbetError(f"{OFFLINE_PLAN} does not give one offset for each of the {count} tensors")
+    offsets = {}
+    for index, (tensor, offset) in enumerate(zip(model.tensors, words[_PLAN_HEADER:], strict=False)):
+        if offset == _UNPLANNED or model.is_constant(index) or isinstance(tensor.element, str):
+            continue
+        if offset < 0 or offset % Port.of(tensor).dtype.itemsize:
+            raise RabbetError(f"{OFFLINE_PLAN} puts tensor {tensor.name!r} at the misaligned offset {offset}")
+        offsets[index] = offset
+    return offsets
