@@ -12,7 +12,9 @@ from rabbet.targets.ethosu.codec.writer import write
 
 __all__ = ["decode", "encode", "estimate_size"]
 
-_SAMPLE_WINDOWS = 96
+_ZERO_SHARE = 1 / 64
+"""A zero in a long run takes an eighth of a bit, and a weight about eight bits."""
+_SAMPLE_WINDOWS = 64
 _WINDOW = 3 * LARGEST_CELL
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples spread evenly, and never fall in step with the period of the padding."""
@@ -31,4 +33,9 @@ def estimate_size(values: Array) -> float:
         chosen = np.sort((np.arange(_SAMPLE_WINDOWS) * _GOLDEN_RATIO % 1 * windows).astype(int))
         sample = values[: windows * _WINDOW].reshape(windows, _WINDOW)[chosen]
     bits = search(codes_of(sample), LARGEST_CELL).bits
-    return bits / 8 * len(values) / max(sample.size, 1) + STREAM_ALIGNMENT / 2
+    return bits / 8 * _bulk(values) / _bulk(sample) + STREAM_ALIGNMENT / 2
+
+
+def _bulk(values: Array) -> float:
+    """A count in which zeros hardly matter, since a sample may hold more or less than its share of padding."""
+    return 1 + np.count_nonzero(values) + values.size * _ZERO_SHARE
