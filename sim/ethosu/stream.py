@@ -15,9 +15,10 @@ from rabbet.dialects.ethosu.registers import Located, decode_stream
 from rabbet.errors import RabbetError
 from rabbet.sim.ethosu.execution import KernelRun, Parameters
 from rabbet.sim.ethosu.hazards import Pipeline, check_in_place
-from rabbet.sim.ethosu.memory import Memory, Region, State
-from rabbet.sim.ethosu.operands import AddressSpace, Operands, region_name
+from rabbet.sim.ethosu.memory import Memory, Region
+from rabbet.sim.ethosu.operands import AddressSpace
 from rabbet.sim.ethosu.rules import check_kernel
+from rabbet.sim.ethosu.validity import track_kernel, track_transfer
 from rabbet.targets.ethosu.payload import unwrap
 
 
@@ -79,7 +80,7 @@ class Stream:
     def _kernel(self, where: str, kernel: Kernel) -> Callable[[], None]:
         check_kernel(self._npu, kernel)
         operands = self._addresses.of_kernel(kernel)
-        _track(operands)
+        track_kernel(operands)
         check_in_place(self._npu, kernel, operands)
         if self._pipeline:
             self._pipeline.issue_kernel(where, kernel, operands)
@@ -87,10 +88,10 @@ class Stream:
 
     def _transfer(self, where: str, transfer: Transfer) -> Callable[[], None]:
         operands = self._addresses.of_transfer(transfer)
-        _track(operands)
         source, destination = operands.reads[0], operands.output
         if (offset := source.bytes.shared_byte(destination.bytes)) is not None:
             raise RabbetError(f"its source and its destination share {source.at(offset)}")
+        track_transfer(source, destination)
         if self._pipeline:
             self._pipeline.issue_transfer(where, operands)
         byte = np.dtype(np.uint8)
@@ -103,21 +104,3 @@ def _blaming(where: str) -> Iterator[None]:
         yield
     except (RabbetError, VerifyException) as error:
         raise RabbetError(f"{where}: {error}") from None
-
-
-def _track(operands: Operands) -> None:
-    """Checks that every byte read holds a value, and notes which do afterwards."""
-    for operand in operands.reads:
-        region = operand.bytes.region
-        states = operand.bytes.shadows(region.memory.state)
-        if (offset := operand.bytes.first([state != State.VALID for state in states])) is not None:
-            destroyed = region.state[offset] == State.DESTROYED
-            why = "a kernel without a table has destroyed" if destroyed else "nothing has written"
-            raise RabbetError(f"it reads its {operand.name} from {operand.at(offset)}, which {why}")
-    output = operands.output
-    if not output.bytes.region.memory.writable:
-        raise RabbetError(f"its {output.name} lies in {region_name(output.region)}, which holds constants")
-    output.bytes.fill(output.bytes.region.memory.state, State.VALID)
-    for operand in operands.spoiled:
-        for state in operand.bytes.shadows(operand.bytes.region.memory.state):
-            state[state == State.VALID] = State.DESTROYED

@@ -87,6 +87,14 @@ def test_one_unwritten_byte_is_noticed():
     refused("table from .* which nothing has written", U55, copy(U55, 0, 1024, table=0))
 
 
+def test_a_transfer_may_be_rounded_up_but_what_it_adds_stays_unwritten():
+    rounded = [copy(U55, 0, 1024, shape=(1, 1, 17)), Wait(Unit.KERNEL)]
+    rounded += Transfer(Span(SCRATCH, 1024, 32), SCRATCH, 0), Wait(Unit.DMA)
+    assert (run(U55, [*rounded, copy(U55, 0, 2048, shape=(1, 1, 17))], DATA)[2048:2065] == DATA[:17]).all()
+    refused("IFM from byte 0x11", U55, *rounded, copy(U55, 0, 2048, shape=(1, 1, 18)))
+    refused("source from byte 0x400", U55, Transfer(Span(SCRATCH, 1008, 32), SCRATCH, 2048))
+
+
 def test_every_register_of_a_kernel_must_be_set():
     commands = assemble(U65, [copy(U65, 0, 1024)])
     for index, (name, _) in enumerate(commands[:-2]):

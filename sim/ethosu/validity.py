@@ -1,0 +1,44 @@
+"""Follows which bytes hold a value, and refuses reads of the others and writes to constants."""
+
+from __future__ import annotations
+
+from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
+from rabbet.sim.ethosu.memory import State
+from rabbet.sim.ethosu.operands import BUS_BYTES, Operand, Operands, region_name
+
+
+def track_kernel(operands: Operands) -> None:
+    for operand in operands.reads:
+        _require_valid(operand, _states(operand))
+    _require_writable(operands.output)
+    for state in _states(operands.output):
+        state[...] = State.VALID
+    for operand in operands.spoiled:
+        for state in _states(operand):
+            state[state == State.VALID] = State.DESTROYED
+
+
+def track_transfer(source: Operand, destination: Operand) -> None:
+    """A length may be rounded up to 16. What that adds need not be valid, and stays as it is in the copy."""
+    (read,), (written,) = _states(source), _states(destination)
+    length = source.bytes.pieces[0].shape[-1]
+    _require_valid(source, [read[..., : length - (0 if length % BUS_BYTES else BUS_BYTES - 1), :]])
+    _require_writable(destination)
+    written[...] = read
+
+
+def _states(operand: Operand) -> list[Array]:
+    return operand.bytes.shadows(operand.bytes.region.memory.state)
+
+
+def _require_valid(operand: Operand, states: list[Array]) -> None:
+    if (offset := operand.bytes.first([state != State.VALID for state in states])) is not None:
+        destroyed = operand.bytes.region.state[offset] == State.DESTROYED
+        why = "a kernel without a table has destroyed" if destroyed else "nothing has written"
+        raise RabbetError(f"it reads its {operand.name} from {operand.at(offset)}, which {why}")
+
+
+def _require_writable(operand: Operand) -> None:
+    if not operand.bytes.region.memory.writable:
+        raise RabbetError(f"its {operand.name} lies in {region_name(operand.region)}, which holds constants")
