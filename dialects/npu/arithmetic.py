@@ -114,6 +114,11 @@ def code_range(storage: np.dtype[Any]) -> tuple[int, int]:
     return (0, 1) if storage.kind == "b" else (int(np.iinfo(storage).min), int(np.iinfo(storage).max))
 
 
+def value_range(storage: np.dtype[Any]) -> tuple[float, float]:
+    """`code_range`, or for floats the infinities."""
+    return (-np.inf, np.inf) if storage.kind == "f" else code_range(storage)
+
+
 def saturate(values: Array, storage: np.dtype[Any]) -> Array:
     """Whole numbers as the nearest codes of a type."""
     if values.dtype.kind == "f":

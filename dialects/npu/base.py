@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -32,7 +31,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
 from rabbet.dialects.npu.arithmetic import Rounding as Rounding
-from rabbet.dialects.npu.arithmetic import Scaling, code_range
+from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
 from rabbet.dialects.npu.types import (
     Array,
     dtype_of,
@@ -169,8 +168,7 @@ class ArithmeticOp(NpuOp):
 
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest result, as codes or floats."""
-        output, storage = self.output.data, dtype_of(self.result)
-        low, high = (-math.inf, math.inf) if storage.kind == "f" else code_range(storage)
+        output, (low, high) = self.output.data, value_range(dtype_of(self.result))
         return low if output.min is None else output.min, high if output.max is None else output.max
 
     def clamp(self, values: Array) -> Array:

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, extent, slices, whole
-from rabbet.dialects.npu.arithmetic import Scaling, code_range, divide_away
+from rabbet.dialects.npu.arithmetic import Scaling, divide_away, value_range
 from rabbet.dialects.npu.base import (
     OUTPUT,
     TYPES,
@@ -455,7 +455,7 @@ class MaxPoolOp(PoolOp):
     name = "npu.max_pool"
 
     def evaluate_box(self, box: Box, *operands: Array) -> Array:
-        lowest = -np.inf if is_float(self.input) else code_range(dtype_of(self.input))[0]
+        lowest = value_range(dtype_of(self.input))[0]
         return self.clamp(reduce(np.maximum, self.taps(operands[0][..., slice(*box[3])], box, lowest)))
 
 

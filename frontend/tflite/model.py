@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -10,6 +11,7 @@ from xdsl.ir import Attribute
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.opaque import Option
 from rabbet.dialects.npu.types import Array, tensor_type
+from rabbet.frontend.tflite.schema import table_of
 
 ABSENT = -1
 """The tensor index of an optional input that is left out."""
@@ -47,6 +49,11 @@ class Operator:
     custom_options: bytes = b""
     intermediates: list[int] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, builtin: str, inputs: Sequence[int], outputs: Sequence[int], **options: Option) -> Operator:
+        """A builtin with its own table of options."""
+        return cls(builtin, [*inputs], [*outputs], table_of(builtin) if options else "", options)
+
     @property
     def title(self) -> str:
         return self.custom_code or self.builtin
@@ -64,6 +71,10 @@ class Model:
     subgraphs: list[Model] = field(default_factory=list)
     """The others, so subgraph `i` of the file is `subgraphs[i - 1]`."""
 
+    def add_tensor(self, tensor: Tensor) -> int:
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
     def is_constant(self, tensor: int) -> bool:
         return self.tensors[tensor].data is not None and not self.tensors[tensor].is_variable
 
@@ -71,3 +82,29 @@ class Model:
         """The inputs of an operator that are computed, or given by the caller."""
         present = [tensor for tensor in operator.inputs if tensor != ABSENT]
         return [t for t in present if self.tensors[t].data is None and not self.tensors[t].is_variable]
+
+    def between(self, inputs: Sequence[int], outputs: Sequence[int]) -> Model:
+        """The part of a model without resource variables that computes some tensors from others."""
+        needed, operators = dict.fromkeys([*inputs, *outputs]), []
+        for operator in reversed(self.operators):
+            if any(tensor in needed and tensor not in inputs for tensor in operator.outputs):
+                operators.append(operator)
+                needed.update(dict.fromkeys([*operator.inputs, *operator.outputs, *operator.intermediates]))
+        needed.pop(ABSENT, None)
+        numbers = {old: new for new, old in enumerate(needed)} | {ABSENT: ABSENT}
+
+        def renumber(tensors: Sequence[int]) -> list[int]:
+            return [numbers[tensor] for tensor in tensors]
+
+        operators = [
+            replace(
+                o,
+                inputs=renumber(o.inputs),
+                outputs=renumber(o.outputs),
+                intermediates=renumber(o.intermediates),
+            )
+            for o in reversed(operators)
+        ]
+        return Model(
+            [self.tensors[tensor] for tensor in needed], operators, renumber(inputs), renumber(outputs)
+        )

@@ -24,6 +24,17 @@ DTYPES = {
     name: np.dtype(name.lower())
     for name in ("FLOAT32", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "BOOL")
 }
+_IRREGULAR_TABLES = {
+    **dict.fromkeys(["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"], "Pool2DOptions"),
+    **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"], "ReducerOptions"),
+}
+
+
+@cache
+def table_of(builtin: str) -> str:
+    """The table of a builtin's options. Most are named after it, as Conv2DOptions is after CONV_2D."""
+    regular = {table.upper(): table for table in TABLES.values()}
+    return _IRREGULAR_TABLES.get(builtin) or regular[f"{builtin.replace('_', '')}OPTIONS"]
 
 
 @cache

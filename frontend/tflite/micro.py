@@ -1,0 +1,157 @@
+"""What TFLite Micro's kernels run. Some of them abort, or skip their work, on anything else."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rabbet.dialects.npu.base import ConstOp, NpuOp
+from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, shape_of
+from rabbet.frontend.tflite.model import ABSENT, Model, Operator, Tensor
+from rabbet.frontend.tflite.spelling import Speller, Unspellable, spell
+
+
+class Kernel(NamedTuple):
+    signatures: str = ""
+    """The types that it takes, as `input:input>result` or one name for them all. Empty if any will do."""
+    operands: tuple[int, ...] = (0,)
+    """The inputs that the signatures describe."""
+    rank: int | None = None
+    computes: bool = False
+    """Whether it needs scales on narrow integers, none on int32, and int16 without a zero point."""
+
+
+_NARROW = "float32 int8 int16"
+_WEIGHTED = "float32 int8:int8:int32>int8 int16:int8:int64>int16"
+_BINARY = Kernel(f"{_NARROW} int32", (0, 1), 4, True)
+
+KERNELS = {
+    builtin: kernel
+    for builtins, kernel in [
+        ("ADD SUB MUL SQUARED_DIFFERENCE", _BINARY),
+        ("MAXIMUM MINIMUM", Kernel(f"{_NARROW} int32 int64", (0, 1), 5)),
+        ("PRELU", Kernel("float32 int8 int16:int8>int16", (0, 1), 4, True)),
+        ("DIV", Kernel("float32 int8 int32", (0, 1), 5)),
+        ("CONV_2D FULLY_CONNECTED", Kernel(f"{_WEIGHTED} int16:int8:int32>int16", (0, 1, 2), None, True)),
+        ("DEPTHWISE_CONV_2D", Kernel(_WEIGHTED, (0, 1, 2), None, True)),
+        ("TRANSPOSE_CONV", Kernel(f"{_WEIGHTED} int16:int8:int16>int16", (2, 1, 3), None, True)),
+        ("BATCH_MATMUL", Kernel(_NARROW, (0, 1), 5, True)),
+        ("ABS LEAKY_RELU LOGISTIC TANH RELU RELU6 MEAN SUM", Kernel(_NARROW, computes=True)),
+        ("ELU HARD_SWISH RSQRT L2_NORMALIZATION LOG_SOFTMAX", Kernel("float32 int8", computes=True)),
+        ("SOFTMAX", Kernel(f"{_NARROW} int8>int16", computes=True)),
+        ("AVERAGE_POOL_2D MAX_POOL_2D RESIZE_NEAREST_NEIGHBOR", Kernel(_NARROW)),
+        (
+            "DEPTH_TO_SPACE SPACE_TO_DEPTH RESIZE_BILINEAR REDUCE_MAX REDUCE_MIN GATHER",
+            Kernel("float32 int8"),
+        ),
+        (
+            "CEIL COS CUMSUM EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE",
+            Kernel("float32"),
+        ),
+        ("ARG_MAX ARG_MIN", Kernel("float32>int32 int8>int32")),
+        ("TRANSPOSE", Kernel(_NARROW, rank=5)),
+        ("EXPAND_DIMS", Kernel(_NARROW)),
+        ("PAD PADV2", Kernel(f"{_NARROW} int32", rank=5)),
+        ("MIRROR_PAD", Kernel("float32 int8")),
+        ("SLICE", Kernel(f"{_NARROW} int32 bool", rank=5)),
+        ("STRIDED_SLICE", Kernel(f"{_NARROW} int32 bool", rank=4)),
+        ("CONCATENATION", Kernel(f"{_NARROW} int32 int64 bool", rank=6)),
+        ("PACK SPLIT_V UNPACK", Kernel(f"{_NARROW} int32")),
+        ("SPLIT", Kernel(f"{_NARROW} int32", (1,))),
+        ("DEQUANTIZE", Kernel("int8>float32 uint8>float32 int16>float32")),
+        (
+            "QUANTIZE",
+            Kernel(
+                "float32>int8 float32>int16 int8 int8>uint8 int8>int16 int8>int32 uint8>int8 "
+                "int16 int16>int8 int16>int32 int32>int8 int32>int16"
+            ),
+        ),
+        (
+            "CAST",
+            Kernel(
+                " ".join(
+                    f"{a}>{b}" for a in f"{_NARROW} int32 bool".split() for b in f"{_NARROW} int32".split()
+                )
+            ),
+        ),
+        (
+            "ADD_N ASSIGN_VARIABLE BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO CALL_ONCE CUSTOM "
+            "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EQUAL FILL GATHER_ND GREATER GREATER_EQUAL IF LESS "
+            "LESS_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL READ_VARIABLE REDUCE_ALL RESHAPE "
+            "REVERSE_V2 SELECT_V2 SHAPE SPACE_TO_BATCH_ND SQUEEZE SVDF UNIDIRECTIONAL_SEQUENCE_LSTM "
+            "VAR_HANDLE WHILE ZEROS_LIKE",
+            Kernel(),
+        ),
+    ]
+    for builtin in builtins.split()
+}
+"""Custom operators count as present: the firmware that uses one registers it."""
+
+
+def why_not(op: NpuOp) -> str | None:
+    """The rule and value that keep an operator from running on the CPU, or None if it can."""
+    speller = Speller(Model(), op.name)
+    operands = [
+        spell(value.owner, speller)
+        if isinstance(value.owner, ConstOp)
+        else speller.result(shape_of(value), element_of(value))
+        for value in op.operands
+    ]
+    try:
+        spell(op, speller, *operands)
+    except Unspellable as error:
+        return str(error)
+    return next(filter(None, (lack(speller.model, operator) for operator in speller.model.operators)), None)
+
+
+def lack(model: Model, operator: Operator) -> str | None:
+    """Why TFLite Micro cannot run a builtin, or None if it can."""
+    return next((f"TFLite Micro has no {operator.builtin}{what}" for what in _lacks(model, operator)), None)
+
+
+def _lacks(model: Model, operator: Operator) -> Iterator[str]:
+    if (kernel := KERNELS.get(operator.builtin)) is None:
+        yield ""
+    elif kernel.signatures:
+        indices = [operator.inputs[at] for at in kernel.operands if at < len(operator.inputs)]
+        tensors = [model.tensors[index] for index in (*indices, operator.outputs[0]) if index != ABSENT]
+        names = [t.element if isinstance(t.element, str) else dtype_of(t.element).name for t in tensors]
+        if not any(_matches(signature, names) for signature in kernel.signatures.split()):
+            yield f" from {' and '.join(names[:-1])} to {names[-1]}"
+        if (rank := max(len(tensor.shape) for tensor in tensors)) > (kernel.rank or rank):
+            yield f" of rank {rank}; its limit is {kernel.rank}"
+        yield from _quantization_lacks(operator.builtin, kernel, tensors[0], tensors[-1])
+        if len(tensors) > 2:
+            yield from _quantization_lacks(operator.builtin, kernel, tensors[1], tensors[-1])
+
+
+def _matches(signature: str, names: list[str]) -> bool:
+    if ">" not in signature:
+        return set(names) == {signature}
+    *inputs, result = signature.replace(">", ":").split(":")
+    return names == [*inputs[: len(names) - 1], result]
+
+
+def _quantization_lacks(builtin: str, kernel: Kernel, source: Tensor, target: Tensor) -> Iterator[str]:
+    converts = builtin in ("QUANTIZE", "DEQUANTIZE")
+    for tensor in (source, target):
+        q, has_scale = quantization_of(tensor.type), isinstance(tensor.element, QuantizedType)
+        if (
+            q.storage.kind != "f"
+            and (converts or kernel.computes)
+            and has_scale != (converts or q.storage.itemsize < 4)
+        ):
+            yield f" on {q.storage} {'with' if has_scale else 'without'} a scale"
+        if (
+            q.storage.name == "int16"
+            and any(q.zero_points)
+            and (kernel.computes or builtin == "CONCATENATION")
+        ):
+            if builtin != "SOFTMAX" or dtype_of(source.type) == q.storage:
+                yield f" on int16 with zero point {q.zero_points[0]}"
+        if converts and q.axis is not None:
+            yield " with a scale per channel"
+    if builtin == "RELU6" and source.element != target.element:
+        yield " that rescales"
+    if builtin == "SOFTMAX" and q.storage.name == "int8" and (q.scale, q.zero_point) != (1 / 256, -128):
+        yield f" to scale {q.scale:g} and zero point {q.zero_point}"

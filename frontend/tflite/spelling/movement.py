@@ -1,0 +1,96 @@
+"""Spells constants, opaque operators, and operators that only move elements."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.movement import (
+    ConcatOp,
+    DepthToSpaceOp,
+    PadOp,
+    ReshapeOp,
+    ResizeOp,
+    SliceOp,
+    TransposeOp,
+)
+from rabbet.dialects.npu.opaque import OpaqueOp
+from rabbet.dialects.npu.sampling import Sampling
+from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
+from rabbet.frontend.tflite.model import ABSENT, Operator
+from rabbet.frontend.tflite.spelling.speller import Speller, spell
+
+
+@spell.register
+def _constant(op: ConstOp, speller: Speller) -> int:
+    return speller.constant(op.evaluate(), element_of(op.result))
+
+
+@spell.register
+def _reshape(op: ReshapeOp, speller: Speller, x: int) -> int:
+    return speller.reshape(x, shape_of(op.result))
+
+
+@spell.register
+def _transpose(op: TransposeOp, speller: Speller, x: int) -> int:
+    return speller.transpose(x, op.order.get_values())
+
+
+@spell.register
+def _slice(op: SliceOp, speller: Speller, x: int) -> int:
+    return speller.slice(x, op.indices())
+
+
+@spell.register
+def _pad(op: PadOp, speller: Speller, x: int) -> int:
+    return speller.pad(x, op.margins())
+
+
+@spell.register
+def _concat(op: ConcatOp, speller: Speller, *pieces: int) -> int:
+    return speller.join(pieces, op.axis.value.data)
+
+
+@spell.register
+def _depth_to_space(op: DepthToSpaceOp, speller: Speller, x: int) -> int:
+    (rows, columns), (batch, height, width, channels) = op.block.get_values(), shape_of(op.input)
+    if rows == columns and dtype_of(op.input) != np.int16:
+        return speller.emit("DEPTH_TO_SPACE", [x], shape_of(op.result), BlockSize=rows)
+    blocks = speller.reshape(x, (batch * height, width, rows, channels // rows))
+    return speller.reshape(speller.transpose(blocks, (0, 2, 1, 3)), shape_of(op.result))
+
+
+@spell.register
+def _resize(op: ResizeOp, speller: Speller, x: int) -> int:
+    how, shape = op.resampling.data, shape_of(op.result)
+    builtin = "RESIZE_BILINEAR" if how.sampling == Sampling.BILINEAR else "RESIZE_NEAREST_NEIGHBOR"
+    inputs = [x, speller.constant(shape[1:3])]
+    return speller.emit(
+        builtin, inputs, shape, AlignCorners=how.align_corners, HalfPixelCenters=how.half_pixel_centers
+    )
+
+
+@spell.register
+def _opaque(op: OpaqueOp, speller: Speller, *operands: int) -> int:
+    foreign, inputs = op.foreign.data, list(operands)
+    for position in foreign.absent:
+        inputs.insert(position, ABSENT)
+    outputs = [speller.result(shape_of(written), element_of(written)) for written in op.writes]
+    speller.model.operators.append(
+        Operator(
+            foreign.builtin,
+            inputs,
+            outputs,
+            foreign.table,
+            dict(foreign.options),
+            foreign.version,
+            foreign.custom_code,
+            bytes.fromhex(foreign.custom_options),
+        )
+    )
+    kept = [outputs[position] for position in op.kept()]
+    if len(kept) > 1:
+        kept = [speller.reshape(tensor, [math.prod(speller.shape(tensor))]) for tensor in kept]
+    return speller.join(kept, 0)

@@ -1,0 +1,1 @@
+"""Outside references that results are compared with."""
