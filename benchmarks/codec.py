@@ -27,13 +27,24 @@ from rabbet.targets.ethosu.codec import decode, encode
 from rabbet.targets.ethosu.payload import unwrap
 
 REGION_BYTES = 1 << 26
-COLUMNS = "Model", "Weights", "Bytes", "÷ Regor", "÷ mlw_codec", "Larger streams", "Encode time", "Decode time"
+COLUMNS = (
+    "Model",
+    "Weights",
+    "Bytes",
+    "÷ Regor",
+    "÷ mlw_codec",
+    "Larger streams",
+    "Encode time",
+    "Decode time",
+)
 
 
 def compile_with_vela(model: Path) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         options = "--accelerator-config", "ethos-u55-128", "--output-dir", folder
-        subprocess.run([sys.executable, "-m", "ethosu.vela", model, *options], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "ethosu.vela", model, *options], check=True, capture_output=True
+        )
         return Path(folder, f"{model.stem}_vela.tflite").read_bytes()
 
 
@@ -88,7 +99,9 @@ def measure(model: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", nargs="+", type=Path)
     models = parser.parse_args().models
     print("|", " | ".join(COLUMNS), "|\n|---|" + "--:|" * (len(COLUMNS) - 1))

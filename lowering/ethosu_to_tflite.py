@@ -1,0 +1,185 @@
+"""From command streams and CPU layers to a `.tflite` file that TFLite Micro runs as it runs Vela's.
+
+Every buffer keeps the arena offset that it was given, through TFLite Micro's offline plan. The
+scratch tensor spans the whole arena, so a stream reaches inputs and outputs through it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.ethosu.isa import STOP, to_words
+from rabbet.dialects.ethosu.ops import StreamOp
+from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
+from rabbet.dialects.mem.ops import (
+    ComputeOp,
+    ConstantOp,
+    DefineOp,
+    InputOp,
+    OutputOp,
+    PortOp,
+    StorageOp,
+    ViewOp,
+    owner_of,
+)
+from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import Array, dtype_of, plain_type, tensor_type
+from rabbet.errors import RabbetError
+from rabbet.lowering.npu_to_tflite import ModelWriter, write_layer
+from rabbet.targets.description import Target, target_of
+from rabbet.targets.ethosu.payload import wrap
+
+OPERATOR = "ethos-u"
+PLAN = "OfflineMemoryAllocation"
+_OPTIONS = bytes([1, 4, 1])
+"""The FlexBuffer of the integer 1, which the operator checks for."""
+_UNPLANNED = -1
+
+
+def emit_tflite(module: ModuleOp) -> bytes:
+    ops = [op for function in functions(module)[:1] for op in function.body.block.ops]
+    if not ops:
+        raise RabbetError("the module has no function to emit")
+    for op in ops:
+        _require_lowered(op)
+    return _Emitter(target_of(module), ops).emit()
+
+
+def _require_lowered(op: Operation) -> None:
+    match op:
+        case StorageOp() if op.offset is None:
+            missing = "allocate"
+        case StreamOp() if op.synchronized is None:
+            missing = "insert-waits"
+        case StreamOp() if not op.holds_commands():
+            missing = "ethosu-to-registers"
+        case ComputeOp() if op.definition.cpu is None:
+            missing = "mem-to-ethosu"
+        case StorageOp() | ViewOp() | PortOp() | StreamOp() | DefineOp() | ComputeOp() | ReturnOp():
+            return
+        case _:
+            missing = "the whole pipeline"
+    raise RabbetError(f"this {op.name} cannot be written to a file yet: run {missing} first")
+
+
+class _Emitter:
+    def __init__(self, target: Target, ops: list[Operation]) -> None:
+        self.target, self.ops, self.writer = target, ops, ModelWriter()
+        self.offsets: dict[int, int] = {}
+        """In the arena, by tensor."""
+        self.tensors: dict[tuple[StorageOp, Attribute], int] = {}
+        """The CPU needs a tensor for each shape under which it sees a buffer."""
+        self.written: dict[StorageOp, list[int]] = defaultdict(list)
+        self.read: dict[StorageOp, list[int]] = defaultdict(list)
+        """The tensors through which the caller and the CPU write and read each buffer."""
+
+    def emit(self) -> bytes:
+        inputs, outputs, states = self._declare_ports()
+        layers = {op: self._declare_layer(op) for op in self.ops if isinstance(op, ComputeOp)}
+        steps = [op for op in self.ops if isinstance(op, StreamOp | ComputeOp)]
+        for op in steps:
+            if isinstance(op, ComputeOp):
+                write_layer(self.writer, op.definition.region.block, *layers[op])
+            else:
+                reads, writes = _tensors_of(op.inputs, self.written), _tensors_of(op.outputs, self.read)
+                self._call_npu(wrap(op.npu.data, op.words()), reads, writes)
+        if states and steps and isinstance(steps[-1], ComputeOp):
+            # An empty call keeps the state in use to the end, or a CPU kernel could be lent its bytes.
+            self._call_npu(wrap(self.target.npu, to_words([STOP])), states, [])
+        self._write_plan()
+        return self.writer.finish(inputs, outputs)
+
+    def _declare_ports(self) -> tuple[list[int], list[int], list[int]]:
+        """The tensors of the model's inputs, outputs and state."""
+        inputs: list[int] = []
+        outputs: list[int] = []
+        states: list[int] = []
+        for op in self.ops:
+            if not isinstance(op, InputOp | OutputOp):
+                continue
+            port = op.port.data
+            ports, users = (inputs, self.written) if isinstance(op, InputOp) else (outputs, self.read)
+            # Both ends of a state are one variable, but every other port has a tensor of its own.
+            tensor = (self._tensor if port.state else self._new_tensor)(op.buffer, port.name)
+            self.writer.model.tensors[tensor].is_variable = port.state
+            (states if port.state else ports).append(tensor)
+            users[owner_of(op.buffer)].append(tensor)
+        return inputs, outputs, list(dict.fromkeys(states))
+
+    def _declare_layer(self, op: ComputeOp) -> tuple[list[int], int]:
+        name = layer_name(op.definition)
+        sources = [self._tensor(source, f"{name}/input{index}") for index, source in enumerate(op.sources)]
+        for source, tensor in zip(op.sources, sources, strict=True):
+            self.read[owner_of(source)].append(tensor)
+        result = self._tensor(op.destination, name)
+        self.written[owner_of(op.destination)].append(result)
+        return sources, result
+
+    def _tensor(self, buffer: SSAValue, name: str) -> int:
+        known = self.tensors.get((owner_of(buffer), type_of(buffer).tensor))
+        return self._new_tensor(buffer, name) if known is None else known
+
+    def _new_tensor(self, buffer: SSAValue, name: str) -> int:
+        owner, type = owner_of(buffer), type_of(buffer).tensor
+        if isinstance(owner, ConstantOp):
+            data = np.frombuffer(owner.value.data.data, dtype_of(type)).reshape(type.get_shape())
+            tensor = self.writer.add_tensor(name, type, data)
+        else:
+            tensor = self.writer.add_tensor(name, type)
+            self.offsets[tensor] = owner.address
+        self.tensors[owner, type] = tensor
+        return tensor
+
+    def _call_npu(self, payload: bytes, reads: list[int], writes: list[int]) -> None:
+        commands = self._bytes("commands", len(payload), np.frombuffer(payload, np.uint8))
+        self.writer.add_custom(OPERATOR, [commands, *self._regions, *reads], writes, _OPTIONS)
+
+    @cached_property
+    def _regions(self) -> list[int]:
+        """The constants, the scratch and the fast scratch, which all streams share."""
+        constants = np.zeros(self._size(Memory.CONSTANTS), np.uint8)
+        for op in self.ops:
+            if isinstance(op, ConstantOp):
+                data = np.frombuffer(op.value.data.data, np.uint8)
+                constants[op.address : op.address + len(data)] = data
+        scratch = fast = self._bytes("scratch", self._size(Memory.ARENA))
+        if self.target.roles.fast:
+            fast = self._bytes("scratch_fast", self._size(Memory.FAST))
+        # The driver replaces the fast tensor's address with that of its own memory.
+        self.offsets |= {scratch: 0, fast: 0}
+        return [self._bytes("constants", len(constants), constants), scratch, fast]
+
+    def _size(self, memory: Memory) -> int:
+        """Never zero, since an empty tensor would have no address to give the driver."""
+        owners = (op for op in self.ops if isinstance(op, StorageOp) and type_of(op.buffer).memory == memory)
+        return max((op.address + type_of(op.buffer).size for op in owners), default=ALIGNMENT)
+
+    def _bytes(self, name: str, size: int, data: Array | None = None) -> int:
+        return self.writer.add_tensor(name, tensor_type([size], plain_type(np.uint8)), data)
+
+    def _write_plan(self) -> None:
+        model = self.writer.model
+        # A CPU layer may be spelled with reshapes around it, which then need no room of their own.
+        for operator in model.operators:
+            ends = operator.inputs[:1] + operator.outputs
+            planned = [self.offsets[tensor] for tensor in ends if tensor in self.offsets]
+            if operator.builtin == "RESHAPE" and len(planned) == 1 and not model.is_constant(ends[0]):
+                self.offsets |= dict.fromkeys(ends, planned[0])
+        offsets = [self.offsets.get(tensor, _UNPLANNED) for tensor in range(len(model.tensors))]
+        version, subgraphs = 0, 1
+        self.writer.add_metadata(
+            PLAN, np.array([version, subgraphs, len(offsets), *offsets], "<i4").tobytes()
+        )
+
+
+def _tensors_of(buffers: Iterable[SSAValue], users: dict[StorageOp, list[int]]) -> list[int]:
+    return list(dict.fromkeys(tensor for buffer in buffers for tensor in users[owner_of(buffer)]))
