@@ -2,7 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from rabbet.dialects.npu.arithmetic import dequantize, quantize
+from rabbet.dialects.npu.signature import functions, input_ports
+from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite import import_tflite, read_model
+from rabbet.sim.interpreter import interpret, real_zeros
+from rabbet.sim.oracles.tflite import Reference
+from rabbet.sim.program import Port, Program
+
+Run = Sequence[Array]
+"""The inputs, or the outputs, of one inference."""
 
 
 class Comparison(Record, frozen=True, omit_defaults=False):
@@ -16,7 +33,81 @@ class Comparison(Record, frozen=True, omit_defaults=False):
     largest: float
     """The largest difference, in steps of a quantised tensor."""
     tolerance: float = 0
+    distinct: int = 0
+    """How many different values the tensor took. With very few, agreement says little."""
 
     @property
     def passed(self) -> bool:
         return self.largest <= self.tolerance
+
+
+def compare(name: str, reference: str, found: Array, expected: Array, tolerance: float = 0) -> Comparison:
+    found, expected = np.asarray(found), np.asarray(expected)
+    differs = (found != expected) & ~(np.isnan(found) & np.isnan(expected))
+    gaps = np.abs(found[differs].astype(np.float64) - expected[differs])
+    largest = float(np.nan_to_num(gaps, nan=np.finfo(np.float64).max).max(initial=0))
+    return Comparison(name, reference, found.size, len(gaps), largest, tolerance, len(np.unique(found)))
+
+
+class InterpretedReference:
+    """The original model on rabbet's own interpreter."""
+
+    name = "rabbet's interpreter"
+
+    def __init__(self, model: bytes) -> None:
+        self._module = import_tflite(model)
+        main = functions(self._module)[0]
+        ports = zip(input_ports(main), main.args, strict=True)
+        self._state = [real_zeros(value) for port, value in ports if port.state]
+
+    def run(self, inputs: Run) -> list[Array]:
+        results = interpret(self._module, [*inputs, *self._state])
+        count = len(results) - len(self._state)
+        self._state = results[count:]
+        return results[:count]
+
+
+def check(program: Program, original: Path, runs: Sequence[Run]) -> list[Comparison]:
+    """Runs both models from fresh state. TFLite must match bit for bit; ONNX has a tolerance."""
+    program.reset()
+    if original.suffix.lower() == ".onnx":
+        from rabbet.sim.oracles.onnx import check as check_onnx  # onnxruntime is slow to import
+
+        return check_onnx(program, original, runs)
+    return check_tflite(program, original.read_bytes(), runs)
+
+
+def check_tflite(program: Program, original: bytes, runs: Iterable[Run]) -> list[Comparison]:
+    model = read_model(original)
+    if any(operator.custom_code == "ethos-u" for operator in model.operators):
+        raise RabbetError("the model to check against is compiled too; give the original instead")
+    inputs, outputs = ([Port.of(model.tensors[i]) for i in ends] for ends in (model.inputs, model.outputs))
+    _require_alike("inputs", program.inputs, inputs)
+    _require_alike("outputs", program.outputs, outputs)
+    reference = Reference(original) if find_spec("tflite_micro") else InterpretedReference(original)
+    found, expected = [], []
+    for run in runs:
+        found.append(program.run(run))
+        results = reference.run(list(map(_converted, run, program.inputs, inputs)))
+        expected.append(list(map(_converted, results, outputs, program.outputs)))
+    return [
+        compare(
+            port.name, reference.name, *(np.stack([run[i] for run in side]) for side in (found, expected))
+        )
+        for i, port in enumerate(program.outputs)
+    ]
+
+
+def _require_alike(what: str, ours: Sequence[Port], theirs: Sequence[Port]) -> None:
+    if [port.shape for port in ours] != [port.shape for port in theirs]:
+        compiled, original = (", ".join(map(str, ports)) for ports in (ours, theirs))
+        raise RabbetError(
+            f"these are different models: the compiled one has the {what} {compiled}, the original {original}"
+        )
+
+
+def _converted(values: Array, source: Port, target: Port) -> Array:
+    """Compiling may have changed the type of a model's ends."""
+    if source.dtype == target.dtype:
+        return values
+    return quantize(dequantize(values, source.quantization), target.quantization)
