@@ -37,5 +37,5 @@ def estimate_size(values: Array) -> float:
 
 
 def _bulk(values: Array) -> float:
-    """A count in which zeros hardly matter, since a sample may hold more or less than its share of padding."""
+    """A count in which zeros hardly matter, since a sample may hold an unfair share of padding."""
     return 1 + np.count_nonzero(values) + values.size * _ZERO_SHARE

@@ -27,7 +27,7 @@ from rabbet.targets.ethosu.codec.format import (
 )
 
 LARGEST_CELL = 64
-"""Eight outputs by eight inputs. Long streams gain about 0.1% from finer cells, at several times the cost."""
+"""Eight outputs by eight inputs. Finer cells save long streams under 1%, and take four times as long."""
 _SMALLEST_CELL = 8
 _FEWEST_CELLS = 128
 
