@@ -175,6 +175,28 @@ def test_tflite_micro_follows_the_plan_for_views_and_state():
     np.testing.assert_array_equal(micro.run([8 - DATA])[0], abs(DATA - 8))
 
 
+def test_reshapes_inside_a_cpu_layer_take_no_room():
+    deep, wide = (f"tensor<{shape}x!npu.q<i8, 0.5, -3>>" for shape in ("1x2x2x4", "1x4x2x2"))
+    data = compiled(f"""
+        %x = mem.alloc at 16 : !mem.buffer<{deep}>
+        %y = mem.alloc at 0 : !mem.buffer<{wide}>
+        mem.input %x <name = x> : !mem.buffer<{deep}>
+        %layer = mem.define cpu "asked for" {{
+        ^bb(%a: {deep}):
+          %b = npu.depth_to_space %a block [2, 1] : ({deep}) -> {wide}
+          cascade.yield %b : {wide}
+        }}
+        mem.compute %layer(%x) into %y <box = [[0, 1], [0, 4], [0, 2], [0, 2]]>
+            : (!mem.buffer<{deep}>) -> !mem.buffer<{wide}>
+        mem.output %y <name = y> : !mem.buffer<{wide}>
+    """)
+    model = read_model(data)
+    assert [operator.builtin for operator in model.operators] == ["RESHAPE", "TRANSPOSE", "RESHAPE"]
+    assert [plan_of(model)[operator.outputs[0]] for operator in model.operators] == [16, 0, 0]
+    (result,) = Micro(data).run([DATA.reshape(1, 2, 2, 4)])
+    assert result.ravel().tolist() == [0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15]
+
+
 @pytest.mark.parametrize(
     ("body", "missing"),
     [
