@@ -90,11 +90,10 @@ def check_tflite(program: Program, original: bytes, runs: Iterable[Run]) -> list
         found.append(program.run(run))
         results = reference.run(list(map(_converted, run, program.inputs, inputs)))
         expected.append(list(map(_converted, results, outputs, program.outputs)))
+    by_output = zip(program.outputs, zip(*found, strict=True), zip(*expected, strict=True), strict=True)
     return [
-        compare(
-            port.name, reference.name, *(np.stack([run[i] for run in side]) for side in (found, expected))
-        )
-        for i, port in enumerate(program.outputs)
+        compare(port.name, reference.name, np.stack(ours), np.stack(theirs))
+        for port, ours, theirs in by_output
     ]
 
 

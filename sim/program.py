@@ -99,9 +99,8 @@ class Program:
         for partition in self.partitions:
             assert target is not None
             if target.npu != partition.npu:
-                raise RabbetError(
-                    f"the model is compiled for {builtin_name(partition.npu)}, not for the NPU of {target.name}"
-                )
+                name = builtin_name(partition.npu)
+                raise RabbetError(f"the model is compiled for {name}, not for the NPU of {target.name}")
             instructions = [(entry.instruction, entry.fetched) for entry in partition.instructions]
             timing = timeline.estimate(target, instructions, partition.roles)
             events += [

@@ -89,7 +89,7 @@ class Tensors:
     def clear(self, index: int) -> None:
         """Fills a tensor with real zeros."""
         port = self.port(index)
-        self.store(index, np.full(port.shape, port.quantization.zero_points[0], port.dtype))
+        self.region(index).store(np.full(port.shape, port.quantization.zero_points[0], port.dtype))
 
     def require_written(self, index: int, reader: str) -> None:
         if (missing := np.flatnonzero(self.region(index).state != State.VALID)).size:

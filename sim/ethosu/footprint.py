@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -81,6 +82,14 @@ class Footprint:
                 index = np.unravel_index(np.argmax(flagged != 0), flagged.shape)
                 return piece.offset + int(np.dot(index, (*piece.strides, 1)))
         return None
+
+    def repeats_bytes(self) -> bool:
+        """Whether two elements lie in the same place."""
+        marks, start = self.region.memory.marks, self.region.start
+        self.fill(marks, 1)
+        taken = np.count_nonzero(marks[start + self.start : start + self.end])
+        self.fill(marks, 0)
+        return bool(taken < sum(math.prod(piece.shape) for piece in self.pieces) * self.element_bytes)
 
     def may_overlap(self, other: Footprint) -> bool:
         shift = other.region.start - self.region.start

@@ -97,8 +97,10 @@ def _check_blockdep(blockdep: int, current: _Kernel, previous: _Kernel) -> None:
 
 
 def check_in_place(npu: Npu, kernel: Kernel, operands: KernelOperands) -> None:
-    """A kernel may write over its input only where no later block reads."""
+    """A kernel may write over its input only where no later block reads, and never over its own output."""
     output, blocks = operands.output, Blocks(npu, kernel)
+    if output.bytes.repeats_bytes():
+        raise RabbetError("its OFM's tiles and strides put two elements in the same place")
     for operand in operands.reads:
         offset = operand.bytes.shared_byte(output.bytes)
         if offset is not None and isinstance(operand, MapOperand):

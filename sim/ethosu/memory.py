@@ -8,6 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
+
+LARGEST_BYTES = 1 << 28
+"""Far beyond any real system. A damaged size should give a refusal, not exhaust the host."""
 
 
 class State(IntEnum):
@@ -19,6 +23,10 @@ class State(IntEnum):
 
 class Memory:
     def __init__(self, size: int) -> None:
+        if size > LARGEST_BYTES:
+            raise RabbetError(
+                f"the model needs a memory of {size:,} bytes; {LARGEST_BYTES:,} can be simulated"
+            )
         self.data = np.zeros(size, np.uint8)
         self.state = np.zeros(size, np.uint8)
         self.marks = np.zeros(size, np.int32)

@@ -18,7 +18,7 @@ from rabbet.dialects.ethosu.operations import (
 )
 from rabbet.errors import RabbetError
 from rabbet.sim.ethosu.footprint import BRICK, Box, Footprint
-from rabbet.sim.ethosu.memory import Region
+from rabbet.sim.ethosu.memory import LARGEST_BYTES, Region
 
 BUS_BYTES = 16
 
@@ -133,6 +133,8 @@ class AddressSpace:
 
     def _map(self, name: str, fm: FeatureMap, element: Element, shape: Triple) -> MapOperand:
         size, (height, width, depth) = element.bits // 8, shape
+        if height * width * depth * size > LARGEST_BYTES:
+            raise RabbetError(f"its {name} of {height}x{width}x{depth} is too large to simulate")
         footprint = Footprint.feature_map(
             self._region(name, fm.region), fm, size, (range(height), range(width), range(depth))
         )

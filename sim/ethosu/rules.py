@@ -9,6 +9,8 @@ from rabbet.dialects.ethosu.partition import partition_of
 from rabbet.errors import RabbetError
 
 _LARGEST_PADDED_AVERAGE = 8
+_LARGEST_CONVOLUTION, _LARGEST_POOL = (64, 4096), (256, 65536)
+"""The height and the area of a window, after dilation."""
 
 
 def check_kernel(npu: Npu, kernel: Kernel) -> None:
@@ -29,6 +31,9 @@ def _problems(npu: Npu, kernel: Kernel) -> Iterator[str]:
         yield f"its padding {list(kernel.pad)} leaves no input to read"
     if f.kind not in DEPTH_MIXING and kernel.ifm_depth != depth:
         yield f"its IFM has {kernel.ifm_depth} channels and its OFM has {depth}"
+    highest, largest = _LARGEST_CONVOLUTION if f.kind in WEIGHTED else _LARGEST_POOL
+    if f.span(0) > highest or f.span(0) * f.span(1) > largest:
+        yield f"its window of {f.span(0)}x{f.span(1)} exceeds {highest} rows or an area of {largest}"
     if f.clamp[0] > f.clamp[1]:
         yield f"its clamp {list(f.clamp)} is empty"
     if f.ifm2 and f.ifm2.bits != f.ifm.bits:

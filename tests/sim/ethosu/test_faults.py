@@ -221,6 +221,9 @@ def test_damaged_weights_are_refused():
         ({"ifm": Element(32)}, {}, "read 32 bits"),
         ({"taps": (3, 3), "ofm_scale": Scale(1, 3)}, {"pad": (1, 1, 1, 1)}, "cannot rescale"),
         ({}, {"pad": (4, 0, 4, 0)}, "leaves no input"),
+        ({"taps": (257, 1)}, {}, "exceeds 256 rows"),
+        ({}, {"shape": (65536, 65536, 16)}, "too large to simulate"),
+        ({}, {"ofm": replace(COPY.ofm, strides=(127, 16, 1))}, "two elements in the same place"),
         ({}, {"ifm_depth": 8}, "8 channels"),
     ],
 )

@@ -1,0 +1,41 @@
+"""Compiles models with Arm's Vela, whose output the simulator must run."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from rabbet.frontend.tflite import read_model
+from tests.support.tflite_models import cut_before
+
+# One process compiles every model, because starting Vela takes longer than a small model does.
+_DRIVER = """
+import sys
+from pathlib import Path
+from ethosu.vela.vela import main
+for model in sorted(Path(sys.argv[1]).glob("*.tflite")):
+    main([str(model), "--output-dir", sys.argv[1], *sys.argv[2:]])
+"""
+
+
+def compile_all(models, target, *options):
+    """Vela's output for each model's bytes, for the system of the built-in target."""
+    system = (
+        ["Ethos_U65_High_End", "Dedicated_Sram"]
+        if "u65" in target
+        else ["Ethos_U55_High_End_Embedded", "Shared_Sram"]
+    )
+    flags = ["--config", "Arm/vela.ini", "--accelerator-config", target, *options]
+    flags += ["--system-config", system[0], "--memory-mode", system[1]]
+    with tempfile.TemporaryDirectory() as folder:
+        for index, model in enumerate(models):
+            Path(folder, f"{index}.tflite").write_bytes(model)
+        subprocess.run([sys.executable, "-c", _DRIVER, folder, *flags], check=True, stdout=subprocess.DEVNULL)
+        return [Path(folder, f"{index}_vela.tflite").read_bytes() for index in range(len(models))]
+
+
+def before_final_pooling(data):
+    """The model cut before its last pooling, which would average errors away. None if it has none."""
+    pools = "AVERAGE_POOL_2D", "MEAN"
+    found = any(operator.builtin in pools for operator in read_model(data).operators[1:])
+    return cut_before(data, *pools) if found else None
