@@ -1,0 +1,64 @@
+"""Opens a model, and says what is wrong with a file that holds none."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx.checker import ValidationError
+from onnx.inliner import inline_local_functions
+
+from rabbet.errors import RabbetError
+
+Source = Path | bytes | onnx.ModelProto
+OLDEST_OPSET = 7
+"""Before this, broadcasting had other rules."""
+
+
+def read_model(source: Source) -> onnx.ModelProto:
+    """The model with its external data loaded and its local functions inlined."""
+    if isinstance(source, Path):
+        try:
+            model = _parse(source.read_bytes())
+        except OSError as error:
+            raise RabbetError(f"cannot read {source}: {error.strerror}") from error
+        _load_external_data(model, source.parent)
+    else:
+        model = _parse(source) if isinstance(source, bytes) else source
+    if any(tensor.data_location == tensor.EXTERNAL for tensor in model.graph.initializer):
+        raise RabbetError("the model keeps its weights in another file; pass the model's path, not its bytes")
+    if not model.graph.output or not model.opset_import:
+        raise RabbetError("the model has no outputs or no opset, so it is incomplete; export it again")
+    opset, newest = opsets(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if opset < OLDEST_OPSET:
+        raise RabbetError(f"opset {opset} is too old; export the model with opset {OLDEST_OPSET} or later")
+    if opset > newest:
+        raise RabbetError(f"opset {opset} is newer than {newest}; upgrade the onnx package, or export lower")
+    return inline_local_functions(model) if model.functions else model
+
+
+def opsets(model: onnx.ModelProto) -> dict[str, int]:
+    """The version of each domain. The standard one is `""`."""
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    if not data:
+        raise RabbetError("the model file is empty; export or download it again")
+    if data.startswith(b"version https://git-lfs"):
+        raise RabbetError("the file is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
+    try:
+        return onnx.load_model_from_string(data)
+    except DecodeError as error:
+        raise RabbetError("the file is cut short or is not ONNX; export or download it again") from error
+
+
+def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:
+    try:
+        # This refuses absolute paths, links, and anything else that leads out of the folder.
+        onnx.load_external_data_for_model(model, str(folder.resolve()))
+    except (ValidationError, ValueError, OSError) as error:
+        raise RabbetError(
+            f"external data must be a whole, ordinary file inside the model's folder; put it there ({error})"
+        ) from error

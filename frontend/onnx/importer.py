@@ -1,0 +1,169 @@
+"""Walks an ONNX graph: computes what is constant, and imports the rest node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import cast
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.signature import Port, model_module
+from rabbet.dialects.npu.types import Array, plain_type, quantized, tensor_type
+from rabbet.errors import RabbetError
+from rabbet.frontend.onnx.builder import STORABLE, Builder, Tensor, Unsupported, refuse_unless
+from rabbet.frontend.onnx.files import Source, opsets, read_model
+from rabbet.frontend.onnx.graph import (
+    cut_model,
+    describe_shape,
+    input_shapes,
+    needed_nodes,
+    node_name,
+    runtime_inputs,
+)
+from rabbet.frontend.onnx.node import IMPORTS, Node
+from rabbet.frontend.onnx.operators.quantization import code_type
+from rabbet.frontend.onnx.qoperator import FORMS, expand_qoperator
+
+_NEVER_FOLDED = ("DequantizeLinear", "Random", "Bernoulli", "Multinomial", "Dropout")
+"""Weights must keep their codes, and chance is no constant."""
+_ALSO_MICROSOFT = ("QuantizeLinear", "DequantizeLinear", "Gelu")
+"""Operators that onnxruntime repeats in its own domain, for opsets that lack them or their types."""
+
+
+def import_onnx(
+    source: Source, *, shapes: Mapping[str, Sequence[int]] | None = None, outputs: Sequence[str] = ()
+) -> ModuleOp:
+    """Imports a model, optionally with other `shapes` for named inputs, or ending at other `outputs`."""
+    model = read_model(source)
+    model = cut_model(model, outputs) if outputs else model
+    return _Importer(model).run(input_shapes(model.graph, shapes or {}))
+
+
+def supported_operators() -> list[str]:
+    """Any other operator is accepted only where all its inputs are constant."""
+    return sorted([*IMPORTS, *FORMS])
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.graph, self.opsets = model.graph, opsets(model)
+        self.outputs = [output.name for output in self.graph.output]
+        needed = needed_nodes(self.graph, self.outputs)
+        self.nodes = [plain for node in needed for plain in expand_qoperator(node)]
+        self.read = {*self.outputs, *(name for node in self.nodes for name in node.input)}
+        self.block = Block()
+        self.tensors: dict[str, Tensor] = {}
+
+    def run(self, shapes: Mapping[str, Shape | None]) -> ModuleOp:
+        for tensor in self.graph.initializer:
+            with _blaming(tensor.name, "the initialiser"):
+                self.tensors[tensor.name] = numpy_helper.to_array(tensor)
+        # Scales come first, because an integer input takes its type from the node that dequantises it.
+        self.nodes = [node for node in self.nodes if not self.fold(node)]
+        inputs = runtime_inputs(self.graph)
+        for input in inputs:
+            self.add_input(input, shapes[input.name])
+        for node in self.nodes:
+            if not self.fold(node):
+                self.convert(node)
+        results = []
+        for name in self.outputs:
+            with _blaming(name, "the output"):
+                results.append(Builder(self.block, name).value(self.tensors[name]))
+        ports = [Port(input.name) for input in inputs], [Port(name) for name in self.outputs]
+        return model_module(self.block, results, *ports)
+
+    def add_input(self, input: ValueInfoProto, shape: Shape | None) -> None:
+        name, code = input.name, input.type.tensor_type.elem_type
+        dtype = helper.tensor_dtype_to_np_dtype(code) if code in helper.get_all_tensor_dtypes() else None
+        if dtype is None or dtype not in STORABLE:
+            raise RabbetError(f"input {name!r} holds {dtype or 'no tensor'}; export the model in float32")
+        if shape is None:
+            raise RabbetError(
+                f"input {name!r} has {describe_shape(input)}; give its sizes with --input-shape {name}=1,..."
+            )
+        element = self.meaning_of_codes(name, dtype, shape) if dtype.kind in "iu" else None
+        argument_type = tensor_type(shape, element or plain_type(dtype))
+        self.tensors[name] = self.block.insert_arg(argument_type, len(self.block.args))
+
+    def meaning_of_codes(self, name: str, dtype: np.dtype[np.generic], shape: Shape) -> Attribute | None:
+        """The quantisation that the first reader of an integer input, or of a moved copy, gives it."""
+        copies = {name}
+        for proto in self.nodes:
+            if copies.isdisjoint(proto.input if proto.op_type == "Concat" else proto.input[:1]):
+                continue
+            if proto.op_type == "Cast" and dtype.itemsize <= 2:
+                return quantized(dtype, 1.0)
+            if proto.op_type == "DequantizeLinear":
+                node = self.node(proto)
+                with _blaming(node.layer, proto.op_type):
+                    direct = proto.input[0] == name
+                    return code_type(node, dtype, shape) if direct or node.constant(1).size == 1 else None
+            if proto.op_type not in ("Shape", "Size"):
+                copies.update(proto.output)
+        return None
+
+    def node(self, proto: NodeProto) -> Node:
+        inputs = [self.tensors.get(name) for name in proto.input]
+        return Node(self.block, node_name(proto), proto, inputs, self.opsets.get("", 0))
+
+    def fold(self, node: NodeProto) -> bool:
+        """Computes a node now if all that it reads is constant."""
+        feeds = {name: self.tensors.get(name) for name in node.input if name}
+        if (
+            not all(isinstance(tensor, np.ndarray) for tensor in feeds.values())
+            or node.op_type.startswith(_NEVER_FOLDED)
+            or node.domain not in ("", "ai.onnx")
+            or any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute)
+        ):
+            return False
+        with _blaming(node_name(node), node.op_type):
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                results = [numpy_helper.to_array(node.attribute[0].t)]
+            else:
+                from onnx.reference import ReferenceEvaluator  # slow to load, and many models need none
+
+                inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
+                outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+                alone = helper.make_graph([node], "constant", inputs, outputs)
+                results = cast(list[Array], ReferenceEvaluator(alone, opsets=self.opsets).run(None, feeds))
+            self.tensors.update(zip(filter(None, node.output), map(np.asarray, results), strict=True))
+        return True
+
+    def convert(self, proto: NodeProto) -> None:
+        standard = proto.domain in ("", "ai.onnx")
+        known = standard or (proto.domain == "com.microsoft" and proto.op_type in _ALSO_MICROSOFT)
+        if not known or proto.op_type not in IMPORTS:
+            operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+            raise RabbetError(f"{operator} is not supported; {_WAY_OUT}", node_name(proto))
+        with _blaming(node_name(proto), proto.op_type):
+            node = self.node(proto)
+            results = IMPORTS[proto.op_type](node)
+            results = [results] if isinstance(results, SSAValue | np.ndarray) else results
+            for name, value in node.unread.items():
+                raise Unsupported(f"{name} = {value!r}")
+            for name in filter(None, proto.output[len(results) :]):
+                refuse_unless(name not in self.read, f"the extra output {name!r}")
+            self.tensors.update((name, new) for name, new in zip(proto.output, results, strict=False) if name)
+
+
+_WAY_OUT = "replace it in the model, or end the model before it with --cut"
+
+
+@contextmanager
+def _blaming(layer: str, subject: str) -> Iterator[None]:
+    """Names the layer in whatever goes wrong. Nodes are not validated first, so bad ones fail in any way."""
+    try:
+        yield
+    except Unsupported as error:
+        raise RabbetError(f"{subject} with {error.message} is not supported; {_WAY_OUT}", layer) from error
+    except (VerifyException, ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
+        advice = "check the input shapes, or export the model again"
+        raise RabbetError(f"{subject} does not fit its inputs: {error}; {advice}", layer) from error

@@ -1,0 +1,172 @@
+"""Arithmetic and activations. A function without an operator of its own is composed of several."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.elementwise import (
+    ActivateOp,
+    AddOp,
+    BinaryOp,
+    Curve,
+    MaximumOp,
+    MinimumOp,
+    MulOp,
+    PReluOp,
+    SubOp,
+)
+from rabbet.dialects.npu.types import dtype_of, is_float
+from rabbet.frontend.onnx.builder import Tensor, Unsupported, refuse_unless
+from rabbet.frontend.onnx.node import Node, imports
+
+_BINARY: dict[str, type[BinaryOp]] = {
+    "Add": AddOp,
+    "Max": MaximumOp,
+    "Min": MinimumOp,
+    "Mul": MulOp,
+    "PRelu": PReluOp,
+    "Sub": SubOp,
+    "Sum": AddOp,
+}
+CURVES = {
+    "Abs": Curve.ABS,
+    "Exp": Curve.EXP,
+    "HardSwish": Curve.HARD_SWISH,
+    "Log": Curve.LOG,
+    "Neg": Curve.NEG,
+    "Sigmoid": Curve.LOGISTIC,
+    "Sqrt": Curve.SQRT,
+    "Tanh": Curve.TANH,
+}
+
+
+@imports(*_BINARY)
+def binary(node: Node) -> SSAValue:
+    operands = map(node.input, range(len(node.inputs)))
+    return reduce(partial(node.binary, _BINARY[node.proto.op_type]), operands)
+
+
+@imports("Mean")
+def mean(node: Node) -> SSAValue:
+    return node.mul(reduce(node.add, map(node.input, range(len(node.inputs)))), 1 / len(node.inputs))
+
+
+@imports("Div")
+def divide(node: Node) -> SSAValue:
+    return node.mul(node.real(node.tensor(0)), _reciprocal(node, node.tensor(1)))
+
+
+@imports("Reciprocal")
+def reciprocal(node: Node) -> Tensor:
+    return _reciprocal(node, node.tensor(0))
+
+
+def _reciprocal(node: Node, x: Tensor) -> Tensor:
+    if isinstance(x, SSAValue) and isinstance(root := x.owner, ActivateOp):
+        if root.activation.data.curve == Curve.SQRT:
+            return node.activate(root.input, Curve.RSQRT)
+    elif (known := node.known(x)) is not None and known.all():
+        return np.asarray(1 / known, known.dtype)
+    raise Unsupported("a divisor that is neither a square root nor a constant other than 0")
+
+
+@imports("Pow")
+def power(node: Node) -> SSAValue:
+    x, exponents = node.real(node.tensor(0)), node.constant(1)
+    refuse_unless(exponents.size == 1, "several exponents")
+    x, exponent = node.with_rank(x, max(node.rank, exponents.ndim)), exponents.item()
+    if abs(exponent) == 0.5:
+        return node.activate(x, Curve.SQRT if exponent > 0 else Curve.RSQRT)
+    refuse_unless(exponent in (1, 2, 3, 4), f"the exponent {exponent}")
+    return reduce(node.mul, [x] * int(exponent))
+
+
+@imports(*CURVES)
+def curve(node: Node) -> SSAValue:
+    return node.activate(node.input(), CURVES[node.proto.op_type])
+
+
+@imports("LeakyRelu")
+def leaky_relu(node: Node) -> SSAValue:
+    return node.activate(node.input(), Curve.LEAKY_RELU, node.attribute("alpha", 0.01))
+
+
+@imports("Gelu")
+def gelu(node: Node) -> SSAValue:
+    exact = node.attribute("approximate", "none") == "none"
+    return node.activate(node.input(), Curve.GELU if exact else Curve.GELU_TANH)
+
+
+@imports("Elu")
+def elu(node: Node) -> SSAValue:
+    return _elu(node, node.attribute("alpha", 1.0))
+
+
+@imports("Selu")
+def selu(node: Node) -> SSAValue:
+    alpha, gamma = node.attribute("alpha", 1.6732632423543772), node.attribute("gamma", 1.0507009873554805)
+    return node.mul(_elu(node, alpha), gamma)
+
+
+def _elu(node: Node, alpha: float) -> SSAValue:
+    unit = node.activate(node.input(), Curve.ELU)
+    return unit if alpha == 1 else node.activate(unit, Curve.LEAKY_RELU, alpha)
+
+
+@imports("HardSigmoid")
+def hard_sigmoid(node: Node) -> SSAValue:
+    line = node.add(node.mul(node.input(), node.attribute("alpha", 0.2)), node.attribute("beta", 0.5))
+    return node.clamp(line, 0.0, 1.0)
+
+
+@imports("Softplus")
+def softplus(node: Node) -> SSAValue:
+    # max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
+    x = node.input()
+    decay = node.activate(node.activate(node.activate(x, Curve.ABS), Curve.NEG), Curve.EXP)
+    return node.add(node.clamp(x, 0.0, None), node.activate(node.add(decay, 1.0), Curve.LOG))
+
+
+@imports("Mish")
+def mish(node: Node) -> SSAValue:
+    return node.mul(node.input(), node.activate(softplus(node), Curve.TANH))
+
+
+@imports("Swish")
+def swish(node: Node) -> SSAValue:
+    x = node.input()
+    return node.mul(x, node.activate(node.mul(x, node.attribute("alpha", 1.0)), Curve.LOGISTIC))
+
+
+@imports("Relu")
+def relu(node: Node) -> SSAValue:
+    return _clip(node, 0, None)
+
+
+@imports("Clip")
+def clip(node: Node) -> SSAValue:
+    return _clip(node, node.setting("min", 1), node.setting("max", 2))
+
+
+def _clip(node: Node, *limits: float | list[float] | None) -> SSAValue:
+    x = node.input()
+    number = float if is_float(x) else int
+    refuse_unless(is_float(x) or dtype_of(x).itemsize <= 2, f"an input of {dtype_of(x)}")
+    given = [None if limit is None else np.ravel(limit).item() for limit in limits]
+    low, high = (None if limit is None or abs(limit) > 3e38 else number(limit) for limit in given)
+    return node.clamp(x, low if low is None or high is None else min(low, high), high)
+
+
+@imports("BatchNormalization")
+def batch_normalization(node: Node) -> SSAValue:
+    node.ignore("momentum")
+    refuse_unless(not node.attribute("training_mode", 0), "training_mode = 1")
+    refuse_unless(node.attribute("spatial", 1), "spatial = 0")
+    per_channel = (-1, *[1] * (node.rank - 2))
+    gain, bias, mean, variance = (node.constant(i).astype(float).reshape(per_channel) for i in range(1, 5))
+    factor = gain / np.sqrt(variance + node.attribute("epsilon", 1e-5))
+    scaled = node.mul(node.input(), factor.astype(np.float32))
+    return node.add(scaled, (bias - mean * factor).astype(np.float32))

@@ -1,0 +1,85 @@
+"""Changes of element type. In ONNX codes are plain integers; here their type says what they mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+from xdsl.dialects.builtin import f32
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.types import (
+    QuantizedType,
+    dtype_of,
+    element_of,
+    is_float,
+    quantization_of,
+    quantized,
+)
+from rabbet.frontend.onnx.builder import STORABLE, refuse_unless, shape
+from rabbet.frontend.onnx.node import Node, imports
+
+
+def code_type(node: Node, storage: np.dtype[Any], sizes: Shape) -> QuantizedType:
+    """The type that a QuantizeLinear or DequantizeLinear node describes."""
+    scales, axis = node.constant(1), node.attribute("axis", 1)
+    refuse_unless(storage in STORABLE and storage.kind in "iu", f"codes of {storage}")
+    refuse_unless(scales.dtype == np.float32, f"scales of {scales.dtype}")
+    refuse_unless(not node.attribute("block_size", 0), "scales per block")
+    zero_points = 0 if node.optional(2) is None else node.constant(2)
+    if scales.size == 1:
+        return quantized(storage, scales, zero_points)
+    axis = range(len(sizes))[axis]
+    if scales.shape != (sizes[axis],):
+        raise ValueError(f"{scales.size} scales do not match axis {axis} of {list(sizes)}")
+    # Some quantisers give a channel of zeros the scale 0, which the type cannot hold.
+    return quantized(storage, np.where(scales == 0, np.finfo(np.float32).tiny, scales), zero_points, axis)
+
+
+@imports("QuantizeLinear")
+def quantize(node: Node) -> SSAValue:
+    node.ignore("saturate")  # it concerns float8 alone
+    refuse_unless(node.attribute("precision", 0) in (0, TensorProto.FLOAT), "a precision other than float32")
+    storage = helper.tensor_dtype_to_np_dtype(node.attribute("output_dtype", 0) or TensorProto.UINT8)
+    storage = storage if node.optional(2) is None else node.constant(2).dtype
+    x = node.tensor(0)
+    return node.emit(ConvertOp(node.real(x), code_type(node, storage, shape(x))))
+
+
+@imports("DequantizeLinear")
+def dequantize(node: Node) -> SSAValue:
+    refuse_unless(node.attribute("output_dtype", 0) in (0, TensorProto.FLOAT), "a result other than float32")
+    codes = node.tensor(0)
+    if isinstance(codes, np.ndarray):
+        codes = node.emit(ConstOp(codes, code_type(node, codes.dtype, codes.shape)))
+        return node.emit(ConvertOp(codes, f32))
+    return _read_as(node, codes, code_type(node, dtype_of(codes), shape(codes)))
+
+
+@imports("Cast", "CastLike")
+def cast(node: Node) -> SSAValue:
+    node.ignore("saturate", "round_mode")  # they concern float8 alone
+    x, like = node.input(), node.optional(1)
+    if like is None:
+        wanted = helper.tensor_dtype_to_np_dtype(node.attribute("to"))
+    else:
+        wanted = like.dtype if isinstance(like, np.ndarray) else dtype_of(like)
+    if wanted == dtype_of(x):
+        return x
+    from_integers = not is_float(x) and dtype_of(x).kind in "iu"
+    refuse_unless(from_integers and wanted == np.float32, f"{dtype_of(x)} to {wanted}")
+    return _read_as(node, x, quantized(dtype_of(x), 1.0))
+
+
+def _read_as(node: Node, codes: SSAValue, meaning: QuantizedType) -> SSAValue:
+    """The real numbers that codes stand for under `meaning`, which need not be how they were made."""
+    real = node.emit(ConvertOp(codes, f32))
+    if element_of(codes) == meaning:
+        return real
+    made, read = quantization_of(codes), meaning.data
+    refuse_unless(made.axis is None and read.axis is None, "other scales per channel than its codes have")
+    return node.add(node.mul(real, read.scale / made.scale), read.scale * (made.zero_point - read.zero_point))

@@ -1,0 +1,129 @@
+"""Convolutions and pools, each between transposes to NHWC and back. A 1-D window covers one row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from xdsl.dialects.builtin import f32
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.movement import PadOp
+from rabbet.dialects.npu.types import shape_of
+from rabbet.dialects.npu.windows import AvgPoolOp, ConvOp, DepthwiseOp, MaxPoolOp, TransposedConvOp, Window
+from rabbet.frontend.onnx.node import Node, imports
+
+
+@imports("Conv")
+def conv(node: Node) -> SSAValue:
+    x, weights = node.to_nhwc(node.real(node.input(0))), node.to_nhwc(node.input(1))
+    outputs, *size, inputs = shape_of(weights)
+    window, groups = _padded(node, _window(node, size), x), node.attribute("group", 1)
+    if groups * inputs != shape_of(x)[3]:
+        raise ValueError(f"{groups} groups of {inputs} channels do not make {shape_of(x)[3]}")
+    depthwise = groups > 1 and inputs == 1
+    if depthwise:
+        weights = node.transpose(weights, (3, 1, 2, 0))
+    result = node.emit((DepthwiseOp if depthwise else ConvOp)(x, weights, _bias(node, outputs), window, f32))
+    return node.from_nhwc(result, node.rank)
+
+
+@imports("ConvTranspose")
+def transposed_conv(node: Node) -> SSAValue:
+    x = node.to_nhwc(node.real(node.input(0)))
+    weights = node.transpose(node.to_nhwc(node.input(1)), (3, 1, 2, 0))
+    outputs, *size, _ = shape_of(weights)
+    window, groups = _cropped(node, _window(node, size), x), node.attribute("group", 1)
+    bias = _bias(node, outputs * groups)
+    parts = zip(
+        node.split(x, 3, groups), node.split(weights, 3, groups), node.split(bias, 0, groups), strict=True
+    )
+    results = [node.emit(TransposedConvOp(*operands, window, f32)) for operands in parts]
+    return node.from_nhwc(node.concat(results, 3), node.rank)
+
+
+@imports("MaxPool")
+def max_pool(node: Node) -> SSAValue:
+    node.ignore("storage_order")  # it concerns the indices, which are refused
+    x = node.to_nhwc(node.input())
+    window = _rounded_up(node, _padded(node, _window(node), x), x)
+    return node.from_nhwc(node.emit(MaxPoolOp(x, window)), node.rank)
+
+
+@imports("AveragePool")
+def average_pool(node: Node) -> SSAValue:
+    x = node.to_nhwc(node.real(node.input()))
+    stated = _padded(node, _window(node), x)
+    window = _rounded_up(node, stated, x)
+    if node.attribute("count_include_pad", 0) and any(stated.pad):
+        # The dialect's average skips padding, so zeros that count must be real. Those of ceil_mode never do.
+        top, left, bottom, right = stated.pad
+        x = node.emit(PadOp(x, (0, top, left, 0), (0, bottom, right, 0)))
+        window = replace(window, pad=(0, 0, window.pad[2] - bottom, window.pad[3] - right))
+    return node.from_nhwc(node.emit(AvgPoolOp(x, window)), node.rank)
+
+
+def _bias(node: Node, channels: int) -> SSAValue:
+    return node.zero_bias(channels) if node.optional(2) is None else node.input(2)
+
+
+def _pair(values: Sequence[int], neutral: int) -> tuple[int, int]:
+    height, width = [neutral, neutral, *values][-2:]
+    return height, width
+
+
+def _window(node: Node, size: Sequence[int] = ()) -> Window:
+    pads = node.attribute("pads", ())
+    return Window(
+        size=_pair(node.attribute("kernel_shape", size), 1),
+        stride=_pair(node.attribute("strides", ()), 1),
+        dilation=_pair(node.attribute("dilations", ()), 1),
+        pad=(*_pair(pads[: len(pads) // 2], 0), *_pair(pads[len(pads) // 2 :], 0)),
+    )
+
+
+def _shared_out(totals: Sequence[int], more_at_end: bool) -> tuple[int, int, int, int]:
+    top, left = (total // 2 if more_at_end else total - total // 2 for total in totals)
+    return top, left, totals[0] - top, totals[1] - left
+
+
+def _padded(node: Node, window: Window, x: SSAValue) -> Window:
+    """Applies auto_pad."""
+    mode = node.attribute("auto_pad", "NOTSET")
+    if mode != "NOTSET":
+        node.ignore("ceil_mode")  # auto_pad alone decides the size
+    if not mode.startswith("SAME"):
+        return window
+    last_starts = [(shape_of(x)[1 + axis] - 1) % window.stride[axis] + 1 for axis in range(2)]
+    totals = [max(0, window.span(axis) - last_starts[axis]) for axis in range(2)]
+    return replace(window, pad=_shared_out(totals, mode == "SAME_UPPER"))
+
+
+def _rounded_up(node: Node, window: Window, x: SSAValue) -> Window:
+    """Applies ceil_mode: pads the end for one more window, unless that would start in the padding."""
+    if not node.attribute("ceil_mode", 0):
+        return window
+    ends = []
+    for axis, size in enumerate(shape_of(x)[1:3]):
+        before, after = window.pad[axis], window.pad[2 + axis]
+        last_start = before + size + after - window.span(axis)
+        extra = -last_start % window.stride[axis]
+        ends.append(after + extra * (last_start + extra < before + size))
+    return replace(window, pad=(*window.pad[:2], *ends))
+
+
+def _cropped(node: Node, window: Window, x: SSAValue) -> Window:
+    """Turns the several ways to size a transposed convolution into what is cropped from each side."""
+    mode, wanted = node.attribute("auto_pad", "NOTSET"), node.attribute("output_shape")
+    sizes, grown = shape_of(x)[1:3], _pair(node.attribute("output_padding", ()), 0)
+    if wanted is not None:
+        wanted = _pair(wanted[2 - node.rank :], 1)
+    elif mode.startswith("SAME"):
+        wanted = [size * stride for size, stride in zip(sizes, window.stride, strict=True)]
+    top, left, bottom, right = window.pad
+    if wanted is not None:
+        full = [(sizes[a] - 1) * window.stride[a] + window.span(a) + grown[a] for a in range(2)]
+        totals = [full[axis] - wanted[axis] for axis in range(2)]
+        top, left, _, _ = _shared_out([max(0, total) for total in totals], mode == "SAME_UPPER")
+        bottom, right = totals[0] - top, totals[1] - left
+    return replace(window, pad=(top, left, bottom - grown[0], right - grown[1]))

@@ -1,0 +1,125 @@
+"""Recognises and builds the conversions of a QDQ graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeGuard
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.builder import Builder
+from xdsl.ir import Attribute, SSAValue
+
+from rabbet.dialects.npu.arithmetic import code_range, quantize
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, Output
+from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.movement import ConcatOp, MoveOp, ResizeOp, Sampling
+from rabbet.dialects.npu.reductions import ExtremeOp
+from rabbet.dialects.npu.types import (
+    QuantizedType,
+    dtype_of,
+    element_of,
+    is_float,
+    quantization_of,
+    quantized,
+)
+from rabbet.dialects.npu.windows import MaxPoolOp
+from rabbet.passes.rebuilding import emit
+
+ACTIVATION_TYPES = (np.int8, np.int16)
+
+
+def is_activation(value: SSAValue) -> bool:
+    """Whether quantised operators can read and write a value's type."""
+    element = element_of(value)
+    return isinstance(element, QuantizedType) and (
+        element.data.axis is None and element.data.storage in ACTIVATION_TYPES
+    )
+
+
+def is_quantize(op: object) -> TypeGuard[ConvertOp]:
+    return isinstance(op, ConvertOp) and is_float(op.input) and is_activation(op.result)
+
+
+def is_clamp(op: object) -> TypeGuard[ConvertOp]:
+    return isinstance(op, ConvertOp) and is_float(op.input) and is_float(op.result)
+
+
+def codes_of(value: SSAValue) -> SSAValue | None:
+    """The quantised value that a float is just the real numbers of."""
+    op = value.owner
+    if isinstance(op, ConvertOp) and is_float(value) and is_activation(op.input):
+        return op.input if op.output.data == Output() else None
+    return None
+
+
+def only_selects(op: object) -> TypeGuard[MoveOp | ConcatOp | MaxPoolOp | ExtremeOp]:
+    """Whether each element of the result is an element of an operand, or zero, however they are rounded."""
+    if isinstance(op, ResizeOp):
+        return op.resampling.data.sampling == Sampling.NEAREST
+    return isinstance(op, MoveOp | ConcatOp | MaxPoolOp | ExtremeOp)
+
+
+def limits_of(op: object) -> Output:
+    return op.output.data if isinstance(op, ArithmeticOp) else Output()
+
+
+def limits_in(real: Output, element: Attribute, then: Output) -> Output:
+    """One clamp on codes that does what a clamp on real numbers, quantising, and another clamp do."""
+    reals = [-np.inf if real.min is None else real.min, np.inf if real.max is None else real.max]
+    q = quantization_of(element)
+    low, high = np.clip(quantize(reals, q), then.min, then.max).tolist()
+    least, greatest = code_range(q.storage)
+    return Output(min=low if low > least else None, max=high if high < greatest else None)
+
+
+def convert(builder: Builder, value: SSAValue, element: Attribute, limits: Output | None = None) -> SSAValue:
+    """A value in another type. It costs nothing if it has that type already, or is constant."""
+    if element_of(value) == element and limits in (None, Output()):
+        return value
+    op = ConvertOp(value, element, limits)
+    if isinstance(value.owner, ConstOp):
+        codes = op.evaluate(value.owner.evaluate())
+        op.drop_all_references()
+        return emit(builder, ConstOp(codes, element))
+    return emit(builder, op)
+
+
+def covering(low: float, high: float, storage: DTypeLike) -> QuantizedType:
+    """The finest type that holds a range and zero: asymmetric in 8 bits, symmetric in 16."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    if high - low < 1e-30:
+        return quantized(storage, 1.0)
+    if np.dtype(storage) == np.int16:
+        return quantized(storage, max(-low, high) / 32767)
+    scale = (high - low) / 255
+    return quantized(storage, scale, round(-128 - low / scale))
+
+
+def widened(builder: Builder, value: SSAValue) -> SSAValue:
+    """The same real numbers in int16."""
+    return value if dtype_of(value) == np.int16 else convert(builder, value, _wide(element_of(value)))
+
+
+def _wide(element: Attribute) -> QuantizedType:
+    return quantized(np.int16, quantization_of(element).scale / 128)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a quantiser asks of the operator before it."""
+
+    element: Attribute
+    limits: Output
+
+    def matched(self, builder: Builder, *operands: SSAValue) -> tuple[list[SSAValue], Wanted]:
+        """Operands and a result of one width, which is all that kernels take: 16 bits if any has that."""
+        if all(dtype_of(operand) == dtype_of(self.element) for operand in operands):
+            return list(operands), self
+        stage = self if dtype_of(self.element) == np.int16 else Wanted(_wide(self.element), Output())
+        return [widened(builder, operand) for operand in operands], stage
+
+    def finish(self, builder: Builder, result: SSAValue) -> SSAValue:
+        """From the result that `matched` chose to the wanted one."""
+        wide = dtype_of(result) != dtype_of(self.element)
+        return convert(builder, result, self.element, self.limits) if wide else result

@@ -1,0 +1,155 @@
+"""The quantised form of each float operator that a quantiser follows."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeGuard
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr
+from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ChoosingOp, ConvertOp, Curve, ProductOp
+from rabbet.dialects.npu.movement import ResizeOp
+from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
+from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized
+from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
+from rabbet.passes.fold_affine import Affine
+from rabbet.passes.fold_qdq.conversions import (
+    Wanted,
+    codes_of,
+    convert,
+    covering,
+    is_quantize,
+    limits_in,
+    limits_of,
+    widened,
+)
+from rabbet.passes.fold_qdq.weighted import depthwise, quantize_affine, quantize_weighted
+from rabbet.passes.rebuilding import emit, rebuilt
+from rabbet.passes.stored_constants import Stored
+
+_HARMLESS = 0.75
+"""An error of less than a step before the last rounding stays within one step after it."""
+
+
+class QuantizeOperator(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not is_quantize(op) or not isinstance(maker := op.input.owner, NpuOp):
+            return
+        own_layer, op.location = (
+            op.location,
+            maker.location,
+        )  # what is built here belongs to the maker's layer
+        wanted = Wanted(
+            element_of(op.result), limits_in(limits_of(maker), element_of(op.result), op.output.data)
+        )
+        result = _quantized_form(rewriter, maker, wanted)
+        if result is None and (affine := Affine.of(maker)):
+            result = quantize_affine(rewriter, affine, wanted)
+        if result is None:
+            op.location = own_layer
+        else:
+            rewriter.replace(op, [], [result])
+
+
+class QuantizeFloatSoftmax(RewritePattern):
+    """A softmax of quantised values is quantised even if the model leaves its result in float."""
+
+    @staticmethod
+    def matches(op: Operation) -> TypeGuard[SoftmaxOp]:
+        return isinstance(op, SoftmaxOp) and codes_of(op.input) is not None
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if self.matches(op) and (input := codes_of(op.input)):
+            rewriter.replace(op, ConvertOp(emit(rewriter, rebuilt(op, [input], softmax_type(input))), f32))
+
+
+def softmax_type(input: SSAValue) -> QuantizedType:
+    """TFLite's kernels write only these."""
+    return quantized(np.int8, 2**-8, -128) if dtype_of(input) == np.int8 else quantized(np.int16, 2**-15)
+
+
+def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | None:
+    if isinstance(op, WeightedOp):
+        return quantize_weighted(builder, op, wanted)
+    codes = [found for operand in op.operands if (found := codes_of(operand))]
+    if isinstance(op, BinaryOp) and len(codes) == 1:
+        codes = _with_constant(builder, op, codes[0], wanted)
+    if not codes or len(codes) < len(op.operands):
+        return None
+    match op:
+        case ChoosingOp():
+            return _rescaling(builder, op, [convert(builder, code, wanted.element) for code in codes], wanted)
+        case BinaryOp() | SummingOp() | MatMulOp():
+            return _rescaling(builder, op, codes, wanted)
+        case ActivateOp():
+            return _activation(builder, op, codes[0], wanted)
+        case AvgPoolOp() if element_of(codes[0]) != wanted.element and not any(op.window.data.pad):
+            weight = np.array(1 / math.prod(op.window.data.size))
+            return depthwise(builder, codes[0], op.window.data, weight, np.zeros(1), wanted)
+        case AvgPoolOp() | ResizeOp():
+            fine_enough = _is_fine_enough(element_of(codes[0]), wanted)
+            input = codes[0] if fine_enough else widened(builder, codes[0])
+            result = emit(builder, with_limits(rebuilt(op, [input], element_of(input)), Output()))
+            return convert(builder, result, wanted.element, wanted.limits)
+        case SoftmaxOp():
+            input = (
+                codes[0] if _is_fine_enough(softmax_type(codes[0]), wanted) else widened(builder, codes[0])
+            )
+            result = emit(builder, rebuilt(op, [input], softmax_type(input)))
+            return convert(builder, result, wanted.element, wanted.limits)
+    return None
+
+
+def _is_fine_enough(rounded_to: Attribute, wanted: Wanted) -> bool:
+    """Whether a result may be rounded to one type on its way to the wanted one."""
+    return quantization_of(rounded_to).scale / 2 <= _HARMLESS * quantization_of(wanted.element).scale
+
+
+def with_limits(op: NpuOp, limits: Output) -> NpuOp:
+    if isinstance(op, ArithmeticOp):
+        op.output = OutputAttr(limits)
+    return op
+
+
+def _rescaling(builder: Builder, op: NpuOp, codes: list[SSAValue], wanted: Wanted) -> SSAValue:
+    operands, stage = wanted.matched(builder, *codes)
+    return wanted.finish(
+        builder, emit(builder, with_limits(rebuilt(op, operands, stage.element), stage.limits))
+    )
+
+
+def _activation(builder: Builder, op: ActivateOp, input: SSAValue, wanted: Wanted) -> SSAValue | None:
+    """None where a table does better: it takes a clamp for free, and 16-bit curves with any scales."""
+    straight = op.activation.data.curve in (Curve.ABS, Curve.LEAKY_RELU)
+    if dtype_of(input) != dtype_of(wanted.element) or wanted.limits != Output():
+        return None
+    return (
+        emit(builder, rebuilt(op, [input], wanted.element))
+        if straight or dtype_of(input) == np.int8
+        else None
+    )
+
+
+def _with_constant(builder: Builder, op: BinaryOp, codes: SSAValue, wanted: Wanted) -> list[SSAValue]:
+    """Both operands as codes, if the other is a float constant that loses little by being rounded."""
+    first = codes_of(op.lhs) is None
+    if (constant := Stored.of(op.lhs if first else op.rhs)) is None:
+        return []
+    reals, q = constant.reals(), quantization_of(codes)
+    if not np.isfinite(reals).all():
+        return []
+    element = covering(reals.min(), reals.max(), q.storage)
+    rounded = quantize(reals, element.data)
+    error = abs(dequantize(rounded, element.data) - reals).max()
+    if isinstance(op, ProductOp):
+        error *= abs(dequantize(np.array(code_range(q.storage)), q)).max()
+    if error > _HARMLESS * quantization_of(wanted.element).scale:
+        return []
+    other = emit(builder, ConstOp(rounded, element))
+    return [other, codes] if first else [codes, other]

@@ -1,0 +1,67 @@
+"""From a model file to the module that is compiled, by a recipe. Calibration fits between the two steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
+from rabbet.frontend.tflite_edits import import_edited
+from rabbet.passes.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.ends import NhwcEnds, RetypeEnds
+from rabbet.passes.onnx_pipeline import ONNX_PASSES
+from rabbet.passes.quantize import Quantize
+from rabbet.passes.solve_layout import SolveLayout
+
+
+def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
+    """The model with the recipe's shapes, cut and layout, and its own types."""
+    ends = [NhwcEnds()] if recipe.nhwc else []
+    if is_tflite(source):
+        data = source.read_bytes() if isinstance(source, Path) else source
+        module = import_edited(data, dict(recipe.shapes), recipe.cut)
+        return apply_passes(module, [*ends, SolveLayout()] if ends else [])
+    from rabbet.frontend.onnx import import_onnx  # onnx is slow to import
+
+    module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
+    return apply_passes(module, [*ends, *ONNX_PASSES])
+
+
+def is_tflite(source: Path | bytes) -> bool:
+    """Anything else is taken for ONNX, which has no signature."""
+    if isinstance(source, bytes):
+        return source[4:8] == b"TFL3"
+    with source.open("rb") as file:
+        return source.suffix.lower() == ".tflite" or is_tflite(file.read(8))
+
+
+def ready_to_calibrate(module: ModuleOp) -> ModuleOp:
+    """Constants are folded and activations fused, so that only real layers are given scales."""
+    return apply_passes(module, [CanonicalizeNpu()])
+
+
+def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
+    """Quantises with the recipe's ranges, retypes the ends, and notes the recipe in the module."""
+    if recipe.ranges:
+        apply_passes(module, [Quantize(recipe.ranges, recipe.precision)])
+    if recipe.input_type or recipe.output_type:
+        apply_passes(module, [RetypeEnds(recipe.input_type, recipe.output_type)])
+    if recipe != Recipe():
+        module.attributes[RecipeAttr.name] = RecipeAttr(recipe)
+    return module
+
+
+def replay(source: Path | bytes, recipe: Recipe) -> ModuleOp:
+    """The module that a recipe, with any ranges filled in, gave when it was compiled."""
+    module = import_model(source, recipe)
+    return apply_types(ready_to_calibrate(module) if recipe.ranges else module, recipe)
+
+
+def apply_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
+    for stage in passes:
+        stage.apply(Context(), module)
+    return module

@@ -1,0 +1,155 @@
+"""Regions of operators that work in any layout, and what each layout would cost at their border."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.disjoint_set import DisjointSet
+
+from rabbet.dialects.npu.base import NpuOp, ints
+from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.reductions import ReduceOp
+from rabbet.dialects.npu.types import quantization_of, shape_of
+from rabbet.passes.fold_qdq.conversions import limits_of
+from rabbet.passes.rebuilding import emit, rebuilt, trace_back, users
+from rabbet.passes.solve_layout.shuffle import Shuffle
+from rabbet.passes.stored_constants import Stored
+
+Order = tuple[int, ...]
+Moves = list[ReshapeOp | TransposeOp]
+
+
+class Cost(NamedTuple):
+    """Compared in this order."""
+
+    elements: int
+    """How many a transpose has to move."""
+    inner: int
+    """Changes of shape or order away from the model's ends, where they keep layers from fusing."""
+    entering: int
+    """Those before the region, which part a layer from its bias or its activation."""
+
+
+@dataclass
+class Region:
+    ops: dict[NpuOp, None]
+    """A set, in running order."""
+
+    def inputs(self) -> list[SSAValue]:
+        """What the region reads from outside, apart from constants, whose layout is free."""
+        operands = dict.fromkeys(operand for op in self.ops for operand in op.operands)
+        outside = [operand for operand in operands if operand.owner not in self.ops]
+        return [operand for operand in outside if Stored.of(trace_back(operand)[0]) is None]
+
+    def candidates(self) -> list[Order]:
+        """The present layout, and each one that would cancel a transpose at the border."""
+        before = [x.owner for x in self.inputs() if isinstance(x.owner, TransposeOp)]
+        after = [user for op in self.ops for user in users(op.result) if isinstance(user, TransposeOp)]
+        orders = [_inverse(op.order.get_values()) for op in before] + [op.order.get_values() for op in after]
+        return [tuple(range(len(shape_of(next(iter(self.ops)).result)))), *sorted(set(orders))]
+
+    def cost(self, order: Order) -> Cost:
+        moved: set[tuple[SSAValue, object]] = set()
+        inner = entering = 0
+
+        def count(source: SSAValue, held: Sequence[int], shuffle: Shuffle | None, path: object) -> bool:
+            """Notes a transpose, once however many readers share it. Says whether anything changes."""
+            if shuffle is None or not shuffle.moves_nothing:
+                moved.add((source, shuffle.loops if shuffle else path))
+                return True
+            return shuffle.shape != tuple(held)
+
+        for value in self.inputs():
+            source, moves = trace_back(value)
+            start = Shuffle.identity(shape_of(source))
+            arrived = start.then(moves)
+            changes = count(source, start.shape, arrived and arrived.transposed(order), value)
+            inner += changes and not isinstance(source, BlockArgument)
+            entering += changes
+            for others, reader in _readers(source):
+                if reader not in self.ops:
+                    count(source, start.shape, start.then(others), reader)
+        for op in self.ops:
+            held = tuple(shape_of(op.result)[axis] for axis in order)
+            restored = Shuffle.identity(held).transposed(_inverse(order))
+            for moves, reader in _readers(op.result):
+                if reader not in self.ops:
+                    changes = count(op.result, held, restored and restored.then(moves), reader)
+                    inner += changes and not isinstance(reader, ReturnOp)
+        return Cost(sum(math.prod(shape_of(source)) for source, _ in moved), inner, entering)
+
+    def transpose(self, order: Order) -> None:
+        """Runs the region on transposed values. The transposes that this adds cancel those around it."""
+        if list(order) == sorted(order):
+            return
+        transposed: dict[SSAValue, SSAValue] = {}
+        for op in self.ops:
+            builder = Builder(InsertPoint.before(op))
+            for operand in op.operands:
+                if operand not in transposed:
+                    transposed[operand] = emit(builder, TransposeOp(operand, order), op)
+            shape = [shape_of(op.result)[axis] for axis in order]
+            operands = [transposed.get(operand, operand) for operand in op.operands]
+            result = emit(builder, rebuilt(op, operands, shape=shape, **_axis_properties(op, order)))
+            restored = emit(builder, TransposeOp(result, _inverse(order)), op)
+            transposed[restored] = result
+            Rewriter.replace_op(op, [], [restored])
+
+
+def find_regions(block: Block) -> list[Region]:
+    flexible = dict.fromkeys(op for op in block.ops if takes_any_layout(op))
+    groups = DisjointSet(list(flexible))
+    for op in flexible:
+        for operand in op.operands:
+            if isinstance(maker := operand.owner, NpuOp) and maker in flexible:
+                groups.union(op, maker)
+    regions: dict[NpuOp, Region] = {}
+    for op in flexible:
+        regions.setdefault(groups.find(op), Region({})).ops[op] = None
+    return list(regions.values())
+
+
+def takes_any_layout(op: Operation) -> TypeGuard[NpuOp]:
+    if not isinstance(op, ElementwiseOp | ReduceOp | ConcatOp | PadOp | SliceOp):
+        return False
+    per_channel = any(quantization_of(value).axis is not None for value in (*op.operands, op.result))
+    return not per_channel and len(limits_of(op).multipliers) <= 1 and Stored.of(op.result) is None
+
+
+def _axis_properties(op: NpuOp, order: Order) -> dict[str, Attribute]:
+    def reordered(values: Sequence[int]) -> Attribute:
+        return ints([values[axis] for axis in order])
+
+    match op:
+        case ConcatOp():
+            return {"axis": IntegerAttr(order.index(op.axis.value.data), i64)}
+        case ReduceOp():
+            return {"axes": ints(sorted(map(order.index, op.axes.get_values())))}
+        case PadOp():
+            return {"before": reordered(op.before.get_values())}
+        case SliceOp():
+            return {"start": reordered(op.start.get_values()), "step": reordered(op.step.get_values())}
+    return {}
+
+
+def _readers(value: SSAValue) -> Iterator[tuple[Moves, Operation]]:
+    """Each operator that reads a value, with the reshapes and transposes on the way."""
+    for user in users(value):
+        if isinstance(user, ReshapeOp | TransposeOp):
+            yield from (([user, *moves], reader) for moves, reader in _readers(user.result))
+        else:
+            yield [], user
+
+
+def _inverse(order: Sequence[int]) -> Order:
+    return tuple(np.argsort(order).tolist())

@@ -1,0 +1,53 @@
+"""Reads a model for compiling, and quantises it from samples in a file if there are any."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.npu.recipe import Recipe
+from rabbet.dialects.npu.signature import functions, input_ports
+from rabbet.dialects.npu.types import is_float, quantization_of, shape_of
+from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.errors import RabbetError
+from rabbet.passes.preparation import apply_types, import_model, ready_to_calibrate
+from rabbet.passes.quantize.calibration import LayerError, layer_errors, measure_ranges
+from rabbet.sim.arrays import read_batch
+from rabbet.sim.tensors import Port
+
+_RUNS_FOR_ERRORS = 8
+
+
+class Prepared(NamedTuple):
+    module: ModuleOp
+    errors: list[LayerError]
+    """What calibration cost each layer, on the first few samples. Empty without calibration."""
+
+
+def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = None) -> Prepared:
+    """A TFLite or ONNX model as an npu module. `calibration` is a file such as `rabbet run` takes."""
+    module, errors = import_model(source, recipe), []
+    if calibration is not None:
+        main = functions(ready_to_calibrate(module))[0]
+        inputs = zip(main.args, input_ports(main), strict=True)
+        ports = [Port(port.name, shape_of(x), quantization_of(x)) for x, port in inputs if not port.state]
+        runs = read_batch(calibration, ports).runs
+        recipe = replace(recipe, ranges=measure_ranges(module, runs))
+        if not recipe.ranges:
+            raise RabbetError("the model is quantised already; leave out --calibrate")
+        errors = layer_errors(module, runs[:_RUNS_FOR_ERRORS], recipe.ranges, recipe.precision)
+    return Prepared(apply_types(module, recipe), errors)
+
+
+def require_quantized(module: ModuleOp) -> None:
+    """Refuses a model whose every layer with weights is float: an integer NPU would have nothing to do."""
+    layers = [op for op in module.walk() if isinstance(op, WeightedOp)]
+    if layers and all(is_float(op.result) for op in layers):
+        raise RabbetError(
+            "it is float, and the NPU computes in integers; quantise the model with --calibrate DATA.npz",
+            layer_name(layers[0]),
+        )

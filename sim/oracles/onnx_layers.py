@@ -1,0 +1,147 @@
+"""Compares each layer of an imported ONNX model with onnxruntime, both fed the same input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.reductions import SoftmaxOp
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of
+from rabbet.errors import RabbetError
+from rabbet.frontend.onnx import import_onnx
+from rabbet.frontend.onnx.graph import needed_nodes, node_name, runtime_inputs
+from rabbet.frontend.onnx.qoperator import expand_qoperator
+from rabbet.passes.fold_qdq.conversions import only_selects
+from rabbet.passes.normalize_codes import normal_form
+from rabbet.passes.onnx_pipeline import ONNX_PASSES
+from rabbet.passes.preparation import apply_passes
+from rabbet.passes.rebuilding import returned
+from rabbet.sim.check import Comparison, Run, compare
+from rabbet.sim.interpreter import interpret
+
+_FLOAT_STEP = 1e-4
+"""For a tensor that is never quantised, a step is this part of its largest magnitude."""
+_TABLE_STEPS = 128
+"""16-bit curves and softmax interpolate between points that lie this many codes apart."""
+
+
+class Layers:
+    """A layer ends where the model quantises, or at an output. `module` returns all those tensors."""
+
+    def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
+        self.inputs = [input.name for input in runtime_inputs(model.graph)]
+        self.outputs = [output.name for output in model.graph.output]
+        self.model = onnx.ModelProto()
+        self.model.CopyFrom(model)
+        graph = self.model.graph
+        nodes = needed_nodes(model.graph, self.outputs)
+        self.quantized = _quantized_tensors(nodes, self.inputs)
+        makers = {name: node for node in nodes for name in node.output}
+        self.names = {
+            tensor: _layer_name(tensor, makers) for tensor in dict.fromkeys([*self.quantized, *self.outputs])
+        }
+        for field in ("node", "output", "value_info"):  # stated shapes go stale when an input's changes
+            graph.ClearField(field)
+        graph.node.extend(nodes)
+        graph.output.extend(map(helper.make_empty_tensor_value_info, self.names))
+        self.module = apply_passes(import_onnx(self.model, shapes=shapes), ONNX_PASSES)
+        self.main = functions(self.module)[0]
+        self.values = dict(zip(self.names, returned(self.main), strict=True))
+        self.session = self._session()
+
+    def run(self, inputs: Run) -> tuple[dict[str, Array], list[Comparison]]:
+        """One inference: our tensors by name, and how far each is from onnxruntime's, in steps."""
+        ours = dict(zip(self.names, interpret(self.module, inputs), strict=True))
+        feeds = dict(zip(self.inputs, inputs, strict=True)) | {
+            _fed(name): ours[name] for name in self.quantized
+        }
+        try:
+            theirs = self.session.run(list(self.names), feeds)
+        except Exception as error:  # onnxruntime's errors have no common class
+            raise RabbetError(
+                f"onnxruntime cannot run the model, so it cannot be checked: {error}"
+            ) from error
+        return ours, [
+            self._compare(name, ours[name], array) for name, array in zip(self.names, theirs, strict=True)
+        ]
+
+    def _session(self) -> onnxruntime.InferenceSession:
+        """Runs the layers side by side: each reads our codes where it would read onnxruntime's."""
+        graph = self.model.graph
+        for node in graph.node:
+            node.input[:] = [_fed(name) if name in self.quantized else name for name in node.input]
+        graph.ClearField("input")
+        fed = [(_fed(name), self.values[name]) for name in self.quantized]
+        for name, value in [*zip(self.inputs, self.main.args, strict=True), *fed]:
+            code = helper.np_dtype_to_tensor_dtype(dtype_of(value))
+            graph.input.append(helper.make_tensor_value_info(name, code, None))
+        # From version 4, initialisers need not be listed as inputs.
+        self.model.ir_version = max(
+            4, helper.find_min_ir_version_for(self.model.opset_import, ignore_unknown=True)
+        )
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        try:
+            return onnxruntime.InferenceSession(self.model.SerializeToString(), options)
+        except Exception as error:
+            raise RabbetError(
+                f"onnxruntime cannot load the model, so it cannot be checked: {error}"
+            ) from error
+
+    def _compare(self, tensor: str, ours: Array, theirs: Array) -> Comparison:
+        name, value = self.names[tensor], self.values[tensor]
+        if ours.shape != theirs.shape:
+            raise RabbetError(
+                f"its shape is {list(ours.shape)}, but {list(theirs.shape)} in onnxruntime", name
+            )
+        codes = value.owner.input if isinstance(value.owner, ConvertOp) and is_float(value) else value
+        if is_float(codes):
+            step = _FLOAT_STEP * float(abs(theirs[np.isfinite(theirs)]).max(initial=1e-3))
+        else:
+            step = max(quantization_of(codes).scales) if is_float(value) else 1.0
+        found, expected = (np.rint(np.asarray(array, float) / step) for array in (ours, theirs))
+        return compare(name, "onnxruntime", found, expected, _tolerance(codes))
+
+
+def _fed(name: str) -> str:
+    return f"{name}/fed"
+
+
+def _quantized_tensors(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> list[str]:
+    """What the model quantises as it runs, which leaves out weights."""
+    varying, found = set(inputs), []
+    for node in nodes:
+        if varying.intersection(node.input) and node.op_type not in ("Shape", "Size"):
+            varying.update(node.output)
+            if expand_qoperator(node)[-1].op_type == "QuantizeLinear":
+                found.append(node.output[0])
+    return found
+
+
+def _layer_name(tensor: str, makers: Mapping[str, onnx.NodeProto]) -> str:
+    """Users know a layer by its operator, not by the conversions that follow."""
+    while (node := makers.get(tensor)) and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        tensor = node.input[0]
+    return node_name(node) if node else tensor
+
+
+def _tolerance(codes: SSAValue) -> int:
+    """One step, except in 16 bits."""
+    q = quantization_of(codes)
+    if q.storage.itemsize != 2:
+        return 1
+    op = codes.owner
+    while isinstance(op, ConvertOp) or only_selects(op):
+        op = op.operands[0].owner
+    normal = normal_form(element_of(codes))
+    step = round(normal.data.scales[0] / q.scales[0]) if normal else 1  # asymmetric codes have twice the step
+    return step * (_TABLE_STEPS if isinstance(op, SoftmaxOp) else 1)
