@@ -31,8 +31,12 @@ class _Located(RewritePattern):
             op.location = self.matched.location
 
 
-def apply_patterns(module: ModuleOp, *patterns: RewritePattern, repeat: bool = True) -> None:
+def apply_patterns(
+    module: ModuleOp, *patterns: RewritePattern, repeat: bool = True, backwards: bool = False
+) -> None:
     """Rewrites until nothing matches, or once over the module. Unused pure operations are erased."""
     located = _Located(GreedyRewritePatternApplier(list(patterns)))
     listener = PatternRewriterListener(operation_insertion_handler=[located.locate])
-    PatternRewriteWalker(located, apply_recursively=repeat, listener=listener).rewrite_module(module)
+    PatternRewriteWalker(
+        located, apply_recursively=repeat, walk_reverse=backwards, listener=listener
+    ).rewrite_module(module)

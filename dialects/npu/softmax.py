@@ -49,11 +49,15 @@ def softmax(codes: Array, source: Quantization, target: Quantization, beta: floa
         return _softmax_16(below_peak, source.scale * beta)
     powers = exponentials_8(source.scale * beta)[below_peak]
     total = divide_away(powers, 2**SUM_BITS).sum(-1, keepdims=True)
+    steps = quotients_8(powers, total, 8 * target.storage.itemsize)
+    return saturate(steps + target.zero_point, target.storage)
+
+
+def quotients_8(powers: Array, total: Array, bits: int) -> Array:
+    """Exponentials over their total, in steps of `2**-bits`."""
     zeros = fixed_point.leading_zeros(total)
     reciprocal = fixed_point.one_over_one_plus((total << 31 >> 31 - zeros) - 2**31)
-    shift = SUM_BITS - zeros + 31 - 8 * target.storage.itemsize
-    steps = divide_away(fixed_point.multiply(reciprocal, powers), 1 << shift)
-    return saturate(steps + target.zero_point, target.storage)
+    return divide_away(fixed_point.multiply(reciprocal, powers), 1 << SUM_BITS - zeros + 31 - bits)
 
 
 def exponentials_8(scale: float) -> Array:

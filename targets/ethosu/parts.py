@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rabbet.dialects.ethosu.operations import Function, Pair, Triple
+from msgspec.structs import replace
+
+from rabbet.dialects.ethosu.operations import Function, Kind, Pair, Scale, Triple
 from rabbet.dialects.npu.types import Array
 
 
@@ -39,6 +41,11 @@ class Part:
     ifm2: Source | None = None
     pad: Pair = (0, 0)
     """Top and left."""
+
+    def function_for(self, pad: tuple[int, int, int, int]) -> Function:
+        """The function of a tile with this padding. A padded average divides without a scale."""
+        divides = self.function.kind == Kind.AVG_POOL and any(pad)
+        return replace(self.function, ofm_scale=Scale(1)) if divides else self.function
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,170 @@
+"""Gathers operators into layers, and orders those so that the CPU and the NPU seldom take turns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.ops import LayerOp, YieldOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_location, layer_name
+from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
+from rabbet.dialects.npu.signature import functions, input_ports, output_ports
+from rabbet.dialects.npu.types import element_of, shape_of
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite.micro import why_not
+from rabbet.passes.legalize_ethosu.movement import as_map
+from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
+from rabbet.targets.ethosu.limits import ERROR_STEPS
+
+
+@dataclass(frozen=True)
+class FormLayers(ModulePass):
+    """Wraps each kernel, with what fuses into it, and each CPU operator in a `cascade.layer`."""
+
+    name = "form-layers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            block = function.body.block
+            for operator in reversed(list(block.ops)):
+                if isinstance(operator, NpuOp) and not operator.result.first_use:
+                    block.erase_op(operator)
+                elif isinstance(operator, NpuOp) and not isinstance(operator, ConstOp | ReshapeOp):
+                    _wrap(operator)
+            _order(block, _copy_outputs(function))
+
+
+def _wrap(last: NpuOp) -> LayerOp:
+    """Replaces an operator by its layer. What the layer absorbs is copied, and dropped later if unused."""
+    reason = cpu_reason(last)
+    if reason is not None:
+        _require_cpu_kernel(last, reason)
+        constants = {
+            at: Fused(v.owner, {}) for at, v in enumerate(last.operands) if isinstance(v.owner, ConstOp)
+        }
+        fused = Fused(last, constants)
+    else:
+        fused = fuse(last)
+    body, arguments, copies = Block(), dict[SSAValue, SSAValue](), dict[tuple[object, ...], SSAValue]()
+
+    def argument(value: SSAValue) -> SSAValue:
+        if value not in arguments:
+            arguments[value] = body.insert_arg(value.type, len(arguments))
+        return arguments[value]
+
+    def copy(node: Fused) -> SSAValue:
+        op = node.op
+        operands = [
+            copy(node.inner[at]) if at in node.inner else argument(v) for at, v in enumerate(op.operands)
+        ]
+        if (key := (op, *operands)) not in copies:
+            twin = op.create(operands=operands, result_types=op.result_types, properties=dict(op.properties))
+            twin.location = op.location
+            body.add_op(twin)
+            copies[key] = twin.result
+        return copies[key]
+
+    body.add_op(YieldOp(copy(fused)))
+    layer = LayerOp(list(arguments), body, reason)
+    layer.location = fused.main().location
+    for node in fused.walk():
+        if ERROR_STEPS in node.op.attributes:
+            layer.attributes[ERROR_STEPS] = node.op.attributes[ERROR_STEPS]
+    assert last.parent is not None
+    last.parent.insert_op_before(layer, last)
+    last.result.replace_all_uses_with(layer.result)
+    last.parent.erase_op(last)
+    return layer
+
+
+def _require_cpu_kernel(op: NpuOp, reason: str) -> None:
+    if obstacle := why_not(op):
+        raise RabbetError(
+            f"it can run neither on the NPU ({reason}) nor on the CPU ({obstacle})", layer_name(op)
+        )
+
+
+def _origin(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, ReshapeOp):
+        value = value.owner.input
+    return value
+
+
+def _readers(value: SSAValue) -> Iterator[Operation]:
+    for use in value.uses:
+        if isinstance(use.operation, ReshapeOp):
+            yield from _readers(use.operation.result)
+        elif isinstance(use.operation, LayerOp):
+            yield use.operation
+
+
+def _copy_outputs(function: FuncOp) -> dict[Operation, SSAValue]:
+    """Gives each output a layer of its own. Returns the state that each state's copy overwrites."""
+    block, returned, overwrites = function.body.block, set[SSAValue](), dict[Operation, SSAValue]()
+    states = {
+        port.name: arg for port, arg in zip(input_ports(function), block.args, strict=True) if port.state
+    }
+    *_, terminator = block.ops
+    for at, port in enumerate(output_ports(function)):
+        value = terminator.operands[at]
+        origin = _origin(value)
+        if port.state:
+            if origin in states.values():  # it is read before any state is overwritten
+                value = _copy(value, port.name, terminator)
+            value = _copy(value, port.name, terminator)
+            if port.name in states:
+                overwrites[cast(LayerOp, _origin(value).owner)] = states[port.name]
+        elif origin in returned or not isinstance(origin.owner, LayerOp):
+            value = _copy(value, port.name, terminator)
+        returned.add(_origin(value))
+        terminator.operands[at] = value
+    return overwrites
+
+
+def _copy(value: SSAValue, name: str, before: Operation) -> SSAValue:
+    def add(op: NpuOp) -> SSAValue:
+        assert before.parent is not None
+        op.location = layer_location(name)
+        before.parent.insert_op_before(op, before)
+        return op.result
+
+    def reshaped(value: SSAValue, shape: Shape) -> SSAValue:
+        return value if shape_of(value) == shape else add(ReshapeOp(value, shape))
+
+    shape, origin = shape_of(value), _origin(value)
+    if (array := constant_of(origin)) is not None:
+        origin = add(ConstOp(array.reshape(as_map(shape)), element_of(origin)))
+    copy = SliceOp(reshaped(origin, as_map(shape)), [0] * 4, as_map(shape))
+    add(copy)
+    return reshaped(_wrap(copy).result, shape)
+
+
+def _order(block: Block, overwrites: dict[Operation, SSAValue]) -> None:
+    """Runs each layer in the first turn of its unit that its inputs allow, and tries both units first."""
+    *ops, terminator = block.ops
+    needs = {op: [v.owner for v in op.operands if isinstance(v.owner, Operation)] for op in ops}
+    for copy, state in overwrites.items():
+        needs[copy] += _readers(state)
+    ops.sort(key=lambda op: _origin(op.results[0]).owner in overwrites)
+
+    def turns(cpu_first: bool) -> dict[Operation, int]:
+        turn: dict[Operation, int] = {}
+        for op in ops:
+            turn[op] = max((turn[need] for need in needs[op]), default=0)
+            if isinstance(op, LayerOp) and (turn[op] % 2 == 0) != ((op.cpu is not None) == cpu_first):
+                turn[op] += 1
+        return turn
+
+    turn = min(
+        map(turns, (False, True)), key=lambda turn: len({turn[op] for op in ops if isinstance(op, LayerOp)})
+    )
+    for op in sorted(ops, key=turn.__getitem__):
+        block.insert_op_before(block.detach_op(op), terminator)

@@ -1,0 +1,170 @@
+"""Replaces an operator by kernels, all or nothing.
+
+A rule builds its replacement through an `Emitter`, which applies the rules to each new operator in
+turn. Nothing enters the module until every piece is within the limits, so an operator that stays on
+the CPU is the one that the user wrote.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
+from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
+from rabbet.targets.ethosu.limits import (
+    CPU_REASON,
+    ERROR_STEPS,
+    KERNEL_LIMITS,
+    PRECONDITIONS,
+    Limit,
+    complaint,
+)
+
+Rewrite = Callable[[Any, "Emitter"], SSAValue | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`rewrite` gives an operator's value in other terms, or None if it has nothing to change."""
+
+    operators: tuple[type[NpuOp], ...]
+    rewrite: Rewrite
+
+
+def rule(*operators: type[NpuOp]) -> Callable[[Rewrite], Rule]:
+    return lambda rewrite: Rule(operators, rewrite)
+
+
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    """In the order of their definitions, which is the order in which they are tried."""
+    return [member for module in modules for member in vars(module).values() if isinstance(member, Rule)]
+
+
+class BeyondLimits(Exception):
+    """Its argument is the rule and the value."""
+
+
+@dataclass
+class Emitter:
+    """Collects new operators, each within the limits. Call it with an operator to get that one's value."""
+
+    rules: Sequence[Rule]
+    ops: list[NpuOp] = field(default_factory=list)
+    error_steps: int = 0
+    """How far the result may lie from the exact one."""
+
+    def __call__(self, op: NpuOp) -> SSAValue:
+        try:
+            value = self.replacement(op)
+        except BeyondLimits:
+            op.erase()
+            raise
+        if value is None:
+            self.ops.append(op)
+            return op.result
+        op.erase()
+        return value
+
+    def replacement(self, op: NpuOp) -> SSAValue | None:
+        """None if the operator is a kernel as it stands."""
+        if isinstance(op, ConstOp | ReshapeOp):
+            return None
+        _enforce(PRECONDITIONS, op)
+        if all(isinstance(operand.owner, ConstOp) for operand in op.operands):
+            return self.const(op.evaluate(*map(constant, op.operands)), element_of(op.result))
+        for candidate in self.rules:
+            if isinstance(op, candidate.operators) and (value := candidate.rewrite(op, self)) is not None:
+                return value
+        _enforce(KERNEL_LIMITS, op)
+        return None
+
+    def like(
+        self, op: NpuOp, operands: Sequence[SSAValue], shape: Sequence[int], **properties: Attribute
+    ) -> SSAValue:
+        """The same operator on other operands."""
+        result = tensor_type(shape, element_of(op.result))
+        return self(
+            op.create(operands=operands, result_types=[result], properties=op.properties | properties)
+        )
+
+    def const(self, array: Array, element: Attribute | None = None) -> SSAValue:
+        return self(ConstOp(array, element))
+
+    def scalar(self, number: int, dtype: Any = np.int32, rank: int = 4) -> SSAValue:
+        return self.const(np.full((1,) * rank, number, dtype))
+
+    def reshape(self, value: SSAValue, shape: Sequence[int]) -> SSAValue:
+        """One size may be -1, for whatever the others leave."""
+        shape = [math.prod(shape_of(value)) // -math.prod(shape) if size < 0 else size for size in shape]
+        while shape_of(value) != tuple(shape) and isinstance(value.owner, ReshapeOp):
+            value = value.owner.input
+        if shape_of(value) == tuple(shape):
+            return value
+        if (array := constant_of(value)) is not None:
+            return self.const(array.reshape(shape), element_of(value))
+        return self(ReshapeOp(value, shape))
+
+    def take(self, value: SSAValue, axis: int, indices: range) -> SSAValue:
+        """A slice along one axis."""
+        shape = list(shape_of(value))
+        start, step = [0] * len(shape), [1] * len(shape)
+        start[axis], shape[axis], step[axis] = indices.start, len(indices), indices.step
+        return self(SliceOp(value, start, shape, step))
+
+    def concat(self, values: Sequence[SSAValue], axis: int) -> SSAValue:
+        return self(ConcatOp(values, axis))
+
+    def drop_unused(self, result: SSAValue | None) -> list[NpuOp]:
+        """Erases what `result` does not need, and returns the rest in order."""
+        needed = []
+        for op in reversed(self.ops):
+            if op.result is result or op.result.first_use:
+                needed.append(op)
+            else:
+                op.erase()
+        return needed[::-1]
+
+
+def constant(value: SSAValue) -> Array:
+    array = constant_of(value)
+    assert array is not None
+    return array
+
+
+def _enforce(limits: Sequence[Limit], op: NpuOp) -> None:
+    if reason := complaint(op, limits):
+        raise BeyondLimits(reason)
+
+
+@dataclass
+class Decompose(RewritePattern):
+    """Replaces an operator by kernels, or marks it with the limit that keeps it on the CPU."""
+
+    rules: Sequence[Rule]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, NpuOp):
+            return
+        emitter = Emitter(self.rules)
+        try:
+            value = emitter.replacement(op)
+        except BeyondLimits as refusal:
+            value = None
+            op.attributes[CPU_REASON] = StringAttr(str(refusal))
+        kernels = emitter.drop_unused(value)
+        if value is None:
+            return
+        if emitter.error_steps:
+            last = next(kernel for kernel in reversed(kernels) if not isinstance(kernel, ReshapeOp))
+            last.attributes[ERROR_STEPS] = IntegerAttr(emitter.error_steps, i64)
+        rewriter.replace(op, kernels, [value])

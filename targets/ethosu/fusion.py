@@ -1,0 +1,120 @@
+"""Which operators one layer's kernels can compute together. `select` states the structure of a layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.arithmetic import code_range
+from rabbet.dialects.npu.base import ConstOp, NpuOp
+from rabbet.dialects.npu.elementwise import ChoosingOp, ConvertOp, ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
+from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.types import dtype_of, quantization_of
+from rabbet.dialects.npu.windows import ConvolutionOp, PoolOp
+from rabbet.targets.ethosu.functions import only_shifts, scalar_of
+from rabbet.targets.ethosu.limits import CPU_REASON, KERNEL_LIMITS, PRECONDITIONS, complaint
+
+MOST_KERNELS = 16
+"""Beyond this, nested joins that repeat an input are cheaper as separate layers."""
+
+
+class Fused(NamedTuple):
+    """An operator, and by operand those of its producers that join its layer."""
+
+    op: NpuOp
+    inner: dict[int, Fused]
+
+    def walk(self) -> Iterator[Fused]:
+        yield self
+        for node in self.inner.values():
+            yield from node.walk()
+
+    def main(self) -> NpuOp:
+        """The operator that names the layer: the last that does more than finish another's result."""
+        inner = self.inner.get(0)
+        finishes = _finishes(self.op) and inner is not None and not isinstance(inner.op, SliceOp)
+        return inner.main() if inner and finishes else self.op
+
+
+def cpu_reason(op: NpuOp) -> str | None:
+    """The limit that legalisation recorded, or else the first that the operator breaks as it stands."""
+    recorded = op.attributes.get(CPU_REASON)
+    return recorded.data if isinstance(recorded, StringAttr) else complaint(op, PRECONDITIONS + KERNEL_LIMITS)
+
+
+def fuse(op: NpuOp, joined: bool = False, shifted: bool = False) -> Fused:
+    """The layer that ends in `op`.
+
+    `joined` says that it writes a part of a join, and `shifted` that its zero point will be moved.
+    """
+    joins = isinstance(op, ConcatOp | InterleaveOp)
+    shifted |= isinstance(op, ConvertOp) and _finishes(op) and _moves_codes(op)
+    inner = {}
+    for at, operand in enumerate(op.operands):
+        if isinstance(producer := operand.owner, ConstOp):
+            is_parameter = at > 0 and isinstance(op, ConvolutionOp | LookupOp)
+            if is_parameter or (isinstance(op, ElementwiseOp) and scalar_of(operand) is not None):
+                inner[at] = Fused(producer, {})
+        elif isinstance(producer, NpuOp) and _writes_for(producer, op, joined or joins, shifted):
+            inner[at] = fuse(producer, joined or joins, shifted)
+        elif view := _view(operand, converts=isinstance(op, ConvolutionOp)):
+            inner[at] = view
+    return Fused(op, inner)
+
+
+def _finishes(op: NpuOp) -> bool:
+    """Whether the output stage of the kernel before can do the operator's work."""
+    return isinstance(op, LookupOp | RetypeOp) or (isinstance(op, ConvertOp) and only_shifts(op))
+
+
+def _moves_codes(op: ConvertOp) -> bool:
+    before, after = quantization_of(op.input), quantization_of(op.result)
+    return (before.storage, before.zero_point) != (after.storage, after.zero_point)
+
+
+def _runs(op: NpuOp) -> bool:
+    return not isinstance(op, ReshapeOp) and cpu_reason(op) is None
+
+
+def _writes_for(op: NpuOp, reader: NpuOp, joined: bool, shifted: bool) -> bool:
+    """Whether an operator can write straight to where `reader` would put its result."""
+    if not (isinstance(reader, ConcatOp | InterleaveOp) or _finishes(reader)):
+        return False
+    if (
+        isinstance(op, LookupOp)
+        or any(use.operation is not reader for use in op.result.uses)
+        or not _runs(op)
+    ):
+        return False
+    if not op.result.has_one_use():  # its kernels would run once for each use
+        return isinstance(op, InterleaveOp) and len(op.inputs) * len(reader.operands) <= MOST_KERNELS
+    # Weights belong to a whole layer, and kernels that choose among codes add no zero point.
+    return not (joined and isinstance(op, ConvolutionOp)) and not (
+        shifted and isinstance(op, PoolOp | ChoosingOp)
+    )
+
+
+def _view(value: SSAValue, converts: bool) -> Fused | None:
+    """What a kernel can do to an input just by the way it reads it."""
+    match op := value.owner:
+        case SliceOp() if min(op.step.get_values()) > 0:
+            inner = _view(op.input, converts)
+        case RetypeOp():
+            inner = _view(op.input, False)
+        case ConvertOp() if converts and _runs(op) and _flips_sign(op):
+            inner = _view(op.input, False)
+        case _:
+            return None
+    return Fused(op, {0: inner} if inner else {}) if _runs(op) else None
+
+
+def _flips_sign(op: ConvertOp) -> bool:
+    """Whether every code keeps its distance from the zero point, as from uint8 to int8."""
+    shift = quantization_of(op.result).zero_point - quantization_of(op.input).zero_point
+    low, high = code_range(dtype_of(op.input))
+    return only_shifts(op) and op.bounds() == (low + shift, high + shift)

@@ -1,0 +1,194 @@
+"""Instruction selection: the kernels that compute a layer, before tiles and addresses.
+
+A layer that `form-layers` gives to the NPU has this structure, and each rule is one function here:
+
+    layer   = placed | lookup(placed)
+    placed  = kernel(source...) | source | concat(placed...) | interleave(placed...)
+            | retype(placed) | convert(placed)       where the conversion only shifts and clamps
+    source  = input | slice(source) | retype(source) | convert(source)
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+from msgspec.structs import replace
+from xdsl.ir import BlockArgument, SSAValue
+
+from rabbet.dialects.cascade.body import Body
+from rabbet.dialects.ethosu.operations import Element, Function, Triple
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
+from rabbet.dialects.npu.windows import ConvolutionOp, DepthwiseOp, PoolOp
+from rabbet.targets.ethosu.functions import copy_function, element, function_of, only_shifts, swaps_operands
+from rabbet.targets.ethosu.limits import LONGEST_AXIS
+from rabbet.targets.ethosu.parts import Part, Selection, Source, View, Weights
+
+
+def select(body: Body) -> Selection:
+    """The kernels, weights and table of one NPU layer."""
+    last, table = body.result.owner, None
+    if isinstance(last, LookupOp):
+        parts = [_with(part, _looking_up(part.function, last)) for part in _parts(last.input)]
+        table = _table_bytes(_constant(last.table))
+    else:
+        parts = _parts(body.result)
+    weights = next((_weights(op) for op in body.operators if isinstance(op, ConvolutionOp)), None)
+    return Selection(tuple(piece for part in parts for piece in _cut_to_fit(part)), weights, table)
+
+
+def _parts(value: SSAValue) -> list[Part]:
+    """Kernels that between them write all of `value`."""
+    whole = View(_triple(value))
+    match op := value.owner:
+        case ConcatOp() | InterleaveOp():
+            return list(_gathered(op))
+        case RetypeOp():
+            return _parts(op.input)
+        case ConvertOp() if only_shifts(op):
+            return [_with(part, _shifted(part.function, op)) for part in _parts(op.input)]
+        case TransposeOp():
+            crossed = View(_triple(op.input), axes=(1, 0, 2))
+            return [Part(copy_function(value), _source(op.input), crossed)]
+        case SliceOp():
+            return [_forwards(Part(copy_function(value), _source(value), whole))]
+        case NpuOp():
+            return [_kernel(op)]
+    return [Part(copy_function(value), _source(value), whole)]
+
+
+def _kernel(op: NpuOp) -> Part:
+    operands = list(op.operands[: 2 if isinstance(op, ElementwiseOp) else 1])
+    if swaps_operands(op):
+        operands.reverse()
+    # The kernel removes the zero point itself, so it reads the codes from before a conversion.
+    function = function_of(op, ifm=element(_unconverted(operands[0])))
+    ifm, *others = (_source(value) for value in operands if not isinstance(value.owner, ConstOp))
+    top, left = op.window.data.pad[:2] if isinstance(op, ConvolutionOp | PoolOp) else (0, 0)
+    return Part(function, ifm, View(_triple(op.result)), next(iter(others), None), (top, left))
+
+
+def _unconverted(value: SSAValue) -> SSAValue:
+    stored = value
+    while isinstance(stored.owner, SliceOp):
+        stored = stored.owner.input
+    return stored.owner.input if isinstance(stored.owner, ConvertOp) else value
+
+
+def _source(value: SSAValue) -> Source:
+    if isinstance(value, BlockArgument):
+        return Source(value.index, View(_triple(value)))
+    op = cast(NpuOp, value.owner)
+    outer = _source(op.operands[0])
+    if not isinstance(op, SliceOp):
+        return outer
+    shape, view = _triple(value), outer.view
+    start = np.add(view.start, np.multiply(op.start.get_values()[1:], view.steps))
+    steps = np.where(np.equal(shape, 1), 1, np.multiply(op.step.get_values()[1:], view.steps))
+    return Source(outer.input, View(shape, _ints(start), steps=_ints(steps)))
+
+
+def _forwards(copy: Part) -> Part:
+    """Reverses by writing backwards rather than by reading backwards, as Vela does."""
+    view = copy.ifm.view
+    last = np.less(view.steps, 0) * np.subtract(view.shape, 1)
+    ifm = View(view.shape, _ints(view.start + last * view.steps), steps=_ints(np.abs(view.steps)))
+    ofm = View(view.shape, _ints(last), steps=_ints(np.sign(view.steps)))
+    return Part(copy.function, Source(copy.ifm.input, ifm), ofm)
+
+
+def _gathered(op: ConcatOp | InterleaveOp) -> Iterator[Part]:
+    """Each input's kernels, writing straight to that input's share of the result."""
+    axis, interleaves = op.axis.value.data - 1, isinstance(op, InterleaveOp)
+    origin, pitch = 0, len(op.inputs) if interleaves else 1
+    for input in op.inputs:
+        for part in _parts(input):
+            start, steps = list(part.ofm.start), list(part.ofm.steps)
+            start[axis] = origin + start[axis] * pitch
+            steps[part.ofm.axes.index(axis)] *= pitch
+            yield dataclasses.replace(
+                part, ofm=View(part.ofm.shape, _ints(start), part.ofm.axes, _ints(steps))
+            )
+        origin += 1 if interleaves else _triple(input)[axis]
+
+
+def _shifted(function: Function, op: ConvertOp) -> Function:
+    """The function with the conversion of its result folded into its zero point and clamp."""
+    stored = element(op.result)
+    shift = stored.zero_point - quantization_of(op.input).zero_point
+    low, high = np.clip(np.add(function.clamp, shift), *op.bounds()).tolist()
+    return replace(
+        function, ofm=replace(stored, zero_point=function.ofm.zero_point + shift), clamp=(low, high)
+    )
+
+
+def _looking_up(function: Function, op: LookupOp) -> Function:
+    if dtype_of(op.result) != np.int32:
+        return function
+    forced = Element(function.ofm.bits, function.ofm.signed)
+    return replace(function, ofm=Element(32, True, function.ofm.zero_point), forced_range=forced)
+
+
+def _table_bytes(table: Array) -> bytes:
+    """An interpolated table is stored as pairs of a base and a slope."""
+    return (np.stack([table[:-1], np.diff(table)], 1) if table.itemsize == 2 else table).tobytes()
+
+
+def _weights(op: ConvolutionOp) -> Weights:
+    values, zero_points = _constant(op.weights), quantization_of(op.weights).zero_points
+    if isinstance(op, DepthwiseOp):
+        values = values.transpose(3, 1, 2, 0)
+    if any(zero_points) or values.dtype.kind == "u":
+        values = values - np.array(zero_points, np.int16).reshape(-1, 1, 1, 1)
+    scaling = op.scaling()
+    multipliers, shifts = (np.resize(np.array(row, np.int64), len(values)) for row in scaling[:2])
+    return Weights(values, _constant(op.bias).astype(np.int64), multipliers, shifts)
+
+
+def _cut_to_fit(part: Part) -> Iterator[Part]:
+    """Splits a part that is longer than the size registers allow. The limits rule that out for windows."""
+    axis = int(np.argmax(part.ofm.shape))
+    size = part.ofm.shape[axis]
+    if size <= LONGEST_AXIS:
+        yield part
+        return
+
+    def cut(view: View, first: int) -> View:
+        if view.shape[axis] != size:
+            return view  # it broadcasts
+        shape, start = list(view.shape), list(view.start)
+        shape[axis] = min(size - first, piece)
+        start[view.axes[axis]] += first * view.steps[axis]
+        return View(_ints(shape), _ints(start), view.axes, view.steps)
+
+    piece = LONGEST_AXIS // 16 * 16  # whole bricks
+    for first in range(0, size, piece):
+        ifm = Source(part.ifm.input, cut(part.ifm.view, first))
+        ifm2 = part.ifm2 and Source(part.ifm2.input, cut(part.ifm2.view, first))
+        yield from _cut_to_fit(Part(part.function, ifm, cut(part.ofm, first), ifm2, part.pad))
+
+
+def _with(part: Part, function: Function) -> Part:
+    return dataclasses.replace(part, function=function)
+
+
+def _constant(value: SSAValue) -> Array:
+    array = constant_of(value)
+    assert array is not None, "the limits demand a constant"
+    return array
+
+
+def _triple(value: SSAValue) -> Triple:
+    return _ints(list(shape_of(value)[1:]))
+
+
+def _ints(values: Array | list[int]) -> Triple:
+    height, width, depth = map(int, values)
+    return height, width, depth
