@@ -1,0 +1,232 @@
+"""Reads from a loop nest which accesses to a memory share a cycle.
+
+One pass through a loop's body, with the loops in it that are fully unrolled, is one cycle. Any
+other inner loop has cycles of its own. Each kind of cycle is a moment, and becomes a group.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.mem.banking import syntax
+from rabbet.dialects.mem.banking.linear import Linear, NotAffine
+from rabbet.dialects.mem.banking.problem import MOST_LANES, Group, Kind, LaneId, Loop, Problem, Ram
+from rabbet.dialects.mem.banking.scopes import Scope, Span
+from rabbet.dialects.mem.banking.syntax import Access
+
+MOST_COMBINATIONS = 512
+"""Of the moments that unsynchronised lanes can each be in."""
+
+ORIGINS = ("func.func", "memref.alloc", "memref.alloca", "memref.get_global")
+HARMLESS = ("func.return", "memref.dealloc", "mem.bank", "mem.locate", "mem.unbank")
+
+
+@dataclass
+class _Moment:
+    loops: dict[str, Loop] = field(default_factory=dict)
+    lanes: list[tuple[LaneId, str, list[Linear]]] = field(default_factory=list)
+    drifts: bool = False
+
+    def add(self, other: _Moment) -> None:
+        for name, loop in other.loops.items():
+            self.loops[name] = max(self.loops.get(name, loop), loop, key=lambda longer: longer.trips)
+        self.lanes += other.lanes
+        self.drifts |= other.drifts
+        if len(self.lanes) > MOST_LANES:
+            raise VerifyException(
+                f"{self.lanes[0][1]} is one of more than {MOST_LANES:,} accesses in a cycle"
+            )
+
+
+_Moments = dict[Hashable, _Moment]
+
+
+def sites_of(memory: SSAValue) -> dict[tuple[int, int], Access]:
+    """Each access, by its group and its place in the group."""
+    sites: dict[tuple[int, int], Access] = {}
+    for access in syntax.accesses_of(memory):
+        group = access.group or 0
+        sites[group, sum(other == group for other, _ in sites)] = access
+    return sites
+
+
+def problem_of(memory: SSAValue, ram: Ram) -> Problem:
+    type = memory.type
+    assert isinstance(type, MemRefType)
+    bits = getattr(type.element_type, "bitwidth", None)
+    if not type.has_static_shape() or not isinstance(bits, int):
+        raise VerifyException(f"only static shapes of integers or floats can be banked, not {type}")
+    _require_no_alias(memory)
+    readers = [_Reader(memory, "write", ram), _Reader(memory, "read", ram)]
+    groups = tuple(group for reader in readers for group in reader.groups())
+    widened = any(reader.widened for reader in readers)
+    return Problem(syntax.name_of(memory), type.get_shape(), groups, ram, bits, widened=widened)
+
+
+def _require_no_alias(memory: SSAValue) -> None:
+    """Accesses under another name would escape both the proof and the rewrite."""
+    for op in syntax.users_of(memory):
+        if syntax.access_of(op) is None and op.name not in HARMLESS:
+            raise VerifyException(f"{op.name} uses the memory, and only loads and stores can be banked")
+    owner, home = memory.owner, memory.owner.parent_op()
+    assert home is not None
+    origin = owner.name if isinstance(owner, Operation) else home.name
+    if origin not in ORIGINS:
+        raise VerifyException(
+            f"it comes from {origin}, and a banked memory is allocated, global or an argument"
+        )
+    if isinstance(owner, Operation) and origin == "memref.get_global":
+        named = sum(op.name == origin and op.properties == owner.properties for op in home.walk())
+        if named > 1 or home.name != "func.func":
+            raise VerifyException("a banked global is named once, at the top of its function")
+
+
+class _Reader:
+    def __init__(self, memory: SSAValue, kind: Kind, ram: Ram) -> None:
+        self.kind, self.ports = kind, ram.ports(kind)
+        self.sites = {a.op: (site, a) for site, a in sites_of(memory).items() if a.kind == kind}
+        self.inside = {
+            outer: access for _, access in self.sites.values() for outer in syntax.ancestors(access.op)
+        }
+        """An access in each operation that holds any."""
+        home = memory.owner.parent_op()
+        assert home is not None
+        self.outside = [home, *syntax.ancestors(home)]
+        """Each of their lanes has a memory of its own."""
+        self.names: dict[Operation, str] = {}
+        self.trips: dict[Operation, int] = {}
+        self.widened = False
+
+    def groups(self) -> list[Group]:
+        function = next(op for op in self.outside if op.name not in (*syntax.LOOPS, *syntax.BRANCHES))
+        moments = _merged(self._block(block, Scope()) for block in function.regions[0].blocks)
+        return [Group.of(self.kind, list(m.loops.values()), m.lanes, m.drifts) for m in moments.values()]
+
+    def _block(self, block: Block, scope: Scope) -> _Moments:
+        return _merged(self._op(op, scope) for op in block.ops if op in self.sites or op in self.inside)
+
+    def _op(self, op: Operation, scope: Scope) -> _Moments:
+        if op in self.sites:
+            (group, entry), access = self.sites[op]
+            label = f"{access.title} ({', '.join([f'group {group}', f'access {entry}', *scope.places])})"
+            try:
+                index = scope.evaluate(access.indices)
+            except NotAffine as error:
+                raise VerifyException(f"{label} is not affine: it {error}") from error
+            return {group: _Moment(dict(scope.loops), [(LaneId(group, entry, scope.lane), label, index)])}
+        if op.name in syntax.BRANCHES:
+            self.widened = True
+            return _merged(self._block(block, scope) for region in op.regions for block in region.blocks)
+        if op.name not in syntax.LOOPS:
+            raise VerifyException(f"{self.inside[op].title} is in {op.name}, not in affine.for or scf.for")
+        try:
+            span = scope.span(op)
+        except NotAffine as error:
+            raise VerifyException(
+                f"a loop around {self.inside[op].title} is not affine: it {error}"
+            ) from error
+        varies = span.widened or self.trips.setdefault(op, span.trips) != span.trips
+        self.widened |= varies
+        if varies and syntax.UNROLL in op.attributes and op not in self.outside:
+            raise VerifyException(f"the unrolled loop around {self.inside[op].title} varies in length")
+        return self._loop(op, span, scope) if span.trips else {}
+
+    def _loop(self, op: Operation, span: Span, scope: Scope) -> _Moments:
+        lanes = 1 if op in self.outside else syntax.lanes_of(op, span.trips)
+        if syntax.UNROLL in op.attributes and op not in self.outside:
+            if lanes > MOST_LANES:
+                raise VerifyException(f"{self.inside[op].title} has more than {MOST_LANES:,} lanes")
+            if syntax.drifts(op):
+                return self._drifting(op, span, scope, lanes)
+            if lanes == span.trips:
+                return _merged(self._lane(op, span, scope, lanes, lane, range(1)) for lane in range(lanes))
+        full, left = divmod(span.trips, lanes)
+        rounds = {"full": (lanes, range(full)), "last": (left, range(full, full + 1))}
+        return _merged(
+            {
+                (op, part, key): moment
+                for key, moment in self._lane(op, span, scope, lanes, lane, counts).items()
+            }
+            for part, (active, counts) in rounds.items()
+            for lane in range(active)
+        )
+
+    def _drifting(self, op: Operation, span: Span, scope: Scope, lanes: int) -> _Moments:
+        """Each lane has its own counters, and may be in any of its moments."""
+        choices = []
+        for lane in range(lanes):
+            own = replace(scope, owner=f"{scope.owner}.{lane}")
+            counts = range(len(range(lane, span.trips, lanes)))
+            choices.append(list(self._lane(op, span, own, lanes, lane, counts).values()))
+        moments: _Moments = {}
+        for number, picks in enumerate(self._combinations(op, [choice for choice in choices if choice])):
+            moments[op, number] = moment = _Moment(drifts=True)
+            for pick in picks:
+                moment.add(pick)
+        return {key: moment for key, moment in moments.items() if moment.lanes}
+
+    def _combinations(self, op: Operation, choices: list[list[_Moment]]) -> Iterable[Sequence[_Moment]]:
+        """Ways to put each lane in one of its moments, among which is every way for `ports + 1` lanes.
+
+        That many lanes can be told apart by `ports` bits of their numbers. So it is enough to
+        sort the lanes by each such set of bits, and give each sort a moment.
+        """
+        bits, most = range((len(choices) - 1).bit_length()), max(map(len, choices), default=0)
+        few = min(self.ports, len(bits))
+        every, enough = math.prod(map(len, choices)), math.comb(len(bits), few) * most ** (2**few)
+        if min(every, enough) > MOST_COMBINATIONS:
+            raise VerifyException(
+                f"the unsynchronised lanes around {self.inside[op].title} can be in more than "
+                f"{MOST_COMBINATIONS:,} combinations of their inner loops and groups"
+            )
+        if every <= enough:
+            return itertools.product(*choices)
+        return (
+            [
+                choice[picks[sum((lane >> bit & 1) << n for n, bit in enumerate(some))] % len(choice)]
+                for lane, choice in enumerate(choices)
+            ]
+            for some in itertools.combinations(bits, few)
+            for picks in itertools.product(range(most), repeat=2**few)
+        )
+
+    def _lane(
+        self, op: Operation, span: Span, scope: Scope, lanes: int, lane: int, counts: range
+    ) -> _Moments:
+        body = op.regions[0].block
+        name, pace = self._name(op), span.step * lanes
+        first = span.first + Linear(counts.start * pace + lane * span.step)
+        # Lanes in lockstep share a counter, unless the loop's length varies and so may part them.
+        owner = f"{scope.owner}.{scope.lane}" if span.widened and scope.places else scope.owner
+        counter = Loop(name + owner, first.constant, pace, len(counts))
+        if first.coefficients:
+            counter = Loop(f"{name}{owner} less its start", 0, pace, len(counts))
+        inner = scope.counting(body.args[0], counter, first - Linear(counter.start))
+        if lanes > 1:
+            places = (*scope.places, f"lane {lane} of {name}")
+            inner = replace(inner, lane=scope.lane * lanes + lane, places=places)
+        return self._block(body, inner)
+
+    def _name(self, op: Operation) -> str:
+        if op not in self.names:
+            name = op.regions[0].block.args[0].name_hint or "loop"
+            while name in self.names.values():
+                name += "'"
+            self.names[op] = name
+        return self.names[op]
+
+
+def _merged(parts: Iterable[_Moments]) -> _Moments:
+    """Moments with one key are simultaneous."""
+    moments: _Moments = {}
+    for part in parts:
+        for key, moment in part.items():
+            moments.setdefault(key, _Moment()).add(moment)
+    return moments

@@ -1,0 +1,157 @@
+"""Reads banking problems from JSON."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+import operator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.mem.banking.linear import Linear, NotAffine
+from rabbet.dialects.mem.banking.problem import MOST_LANES, Group, Kind, LaneId, Loop, Problem, Ram
+from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+
+UNNAMED = "memory"
+
+Bound = Annotated[int, msgspec.Meta(ge=-(2**60), le=2**60)]
+Ranges = dict[str, tuple[Bound, Bound, Bound]]
+
+_OPERATORS: dict[type, Callable[[Linear, Linear], Linear]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+
+
+class _Access(Record, frozen=True):
+    index: tuple[str | int, ...]
+    unroll: Ranges = {}
+
+
+class _Group(msgspec.Struct):
+    kind: Kind
+    accesses: tuple[_Access, ...]
+    loops: Ranges = {}
+
+
+class _Ports(Record, frozen=True):
+    read: int = 1
+    write: int = 1
+
+
+class _Problem(msgspec.Struct):
+    """Other keys, such as a known answer, are ignored."""
+
+    shape: tuple[int, ...]
+    groups: tuple[_Group, ...]
+    name: str = UNNAMED
+    ports: _Ports = _Ports()
+    word_bits: Annotated[int, msgspec.Meta(gt=0, le=4096)] = 32
+    depth: int = 1
+    max_banks: int | None = None
+    broadcast: bool = False
+
+
+def parse_problems(text: str, only: Collection[str] = ()) -> list[Problem]:
+    """From `{"problems": [...]}`, a list of problems, or one problem. `only` picks some by name."""
+    try:
+        document = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise RabbetError(str(error)) from error
+    listed = document.get("problems", [document]) if isinstance(document, dict) else document
+    if not isinstance(listed, list) or not listed:
+        raise RabbetError('expected a problem, or {"problems": [...]} with at least one')
+    names = [entry.get("name", UNNAMED) if isinstance(entry, dict) else UNNAMED for entry in listed]
+    return [
+        _problem(name, entry)
+        for name, entry in zip(names, listed, strict=True)
+        if not only or name in list(only)
+    ]
+
+
+def _problem(name: object, entry: Any) -> Problem:
+    try:
+        stated = msgspec.convert(entry, _Problem)
+        limits = {key: getattr(stated, key) for key in ("depth", "max_banks", "broadcast")}
+        ram = msgspec.convert(
+            {"read_ports": stated.ports.read, "write_ports": stated.ports.write, **limits}, Ram
+        )
+        groups = [_group(index, group) for index, group in enumerate(stated.groups)]
+        active = tuple(group for group in groups if group.lanes and all(loop.trips for loop in group.loops))
+        return Problem(stated.name, stated.shape, active, ram, stated.word_bits, split_lanes=False)
+    except (msgspec.ValidationError, VerifyException, RabbetError) as error:
+        raise RabbetError(f"memory {name!r}: {error}") from error
+
+
+def _group(number: int, group: _Group) -> Group:
+    loops = [
+        Loop(name, values.start, values.step, len(values)) for name, values in _ranges(group.loops).items()
+    ]
+    total = sum(math.prod(map(len, _ranges(access.unroll).values())) for access in group.accesses)
+    if total > MOST_LANES:
+        raise RabbetError(f"group {number} makes {total:,} accesses a cycle, and the limit is {MOST_LANES:,}")
+    values = {loop.name: loop.value for loop in loops}
+    lanes = (
+        lane
+        for entry, access in enumerate(group.accesses)
+        for lane in _lanes(LaneId(number, entry, 0), group.kind, access, values)
+    )
+    return Group.of(group.kind, loops, lanes)
+
+
+def _lanes(
+    first: LaneId, kind: Kind, access: _Access, loops: Mapping[str, Linear]
+) -> Iterator[tuple[LaneId, str, list[Linear]]]:
+    def label(*details: str) -> str:
+        place = ", ".join([f"group {first.group}", f"access {first.access}", *details])
+        return f"the {kind} [{', '.join(map(str, access.index))}] ({place})"
+
+    if both := [name for name in access.unroll if name in loops]:
+        raise RabbetError(f"{label()} unrolls {both[0]}, which is also a loop of its group")
+    try:
+        index = [_parse_index(str(text), {*loops, *access.unroll}) for text in access.index]
+    except NotAffine as error:
+        raise RabbetError(f"{label()} is not affine: it {error}") from error
+    ranges = _ranges(access.unroll)
+    for lane, point in enumerate(itertools.product(*ranges.values()) if all(ranges.values()) else ()):
+        unrolled = dict(zip(ranges, point, strict=True))
+        values = {**loops, **{name: Linear(value) for name, value in unrolled.items()}}
+        details = [f"{name} = {value}" for name, value in unrolled.items()]
+        yield first._replace(lane=lane), label(*details), [axis.substitute(values) for axis in index]
+
+
+def _ranges(stated: Ranges) -> dict[str, range]:
+    for name, (_, _, step) in stated.items():
+        if step == 0:
+            raise RabbetError(f"the loop {name} has a step of 0")
+    return {name: range(*bounds) for name, bounds in stated.items()}
+
+
+def _parse_index(text: str, names: Collection[str]) -> Linear:
+    def value(node: ast.expr) -> Linear:
+        match node:
+            case ast.Constant(value=int(number)):
+                return Linear(number)
+            case ast.Name(id=name) if name[1:] in names:
+                return Linear(0, {name[1:]: 1})
+            case ast.Name(id=name):
+                raise NotAffine(f"uses {name[1:]}, which is neither a loop nor unrolled")
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
+                return value(node.operand) * Linear(-1 if isinstance(sign, ast.USub) else 1)
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        raise SyntaxError
+
+    try:  # the prefix lets a loop be called `in` or `lambda`
+        return value(ast.parse(re.sub(r"\b(?=[^\W\d])", "_", " ".join(text.split())), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise NotAffine("is not a sum of integer*name terms and constants") from error
