@@ -1,0 +1,1 @@
+"""Writes a banked memory as synthesisable Verilog."""

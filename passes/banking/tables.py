@@ -1,0 +1,66 @@
+"""Periodic tables: any colouring of a tile that repeats. They find what no formula does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rabbet.dialects.mem.banking.problem import Group, Ints
+from rabbet.dialects.mem.banking.schemes import Table
+from rabbet.passes.banking.colouring import colour
+from rabbet.passes.banking.sample import Sample
+
+MOST_CELLS = 1024
+MOST_CYCLES = 2048
+SOLVER_WORK = 40_000
+
+
+def tables(sample: Sample, banks: int) -> Iterator[Table]:
+    for period in _periods(sample, banks):
+        cycles = [
+            (group.indices(sample.grid(_repeats(group, period[None])[0].tolist(), MOST_CYCLES)), ports)
+            for group, ports in sample.loads
+        ]
+        lessons = -1
+        while lessons < len(sample.lessons):  # a rejected table leaves a lesson, and is tried again with it
+            lessons = len(sample.lessons)
+            touched = [
+                (_cells(period[None], indices.reshape(-1, len(period))).reshape(indices.shape[:2]), ports)
+                for indices, ports in cycles + sample.lessons
+            ]
+            found = colour(touched, int(period.prod()), banks, sample.budget, SOLVER_WORK)
+            if found.possible:
+                names = {bank: number for number, bank in enumerate(dict.fromkeys(found.banks))}
+                yield Table(tuple(period.tolist()), tuple(names[bank] for bank in found.banks))
+
+
+def _periods(sample: Sample, banks: int) -> Iterator[Ints]:
+    """Tiles onto which no cycle folds too many lanes, the likeliest and cheapest first."""
+    tiles: list[tuple[int, ...]] = [()]
+    for axis, size in enumerate(sample.shape):
+        sides = size if axis in sample.axes else 1
+        tiles = [(*t, side) for t in tiles for side in range(1, min(sides, MOST_CELLS // math.prod(t)) + 1)]
+    periods = np.array(tiles)
+    sample.budget.spend(len(periods) * (1 + len(sample.loads) / 2))
+    periods = periods[periods.prod(axis=1) > banks]
+    cells = periods.prod(axis=1)
+    cycles = sum(_repeats(group, periods).prod(axis=1, dtype=float) for group, _ in sample.loads)
+    # When every bank is busy, each tends to hold an equal share of the tile, and of each of its rows.
+    uneven = banks // np.gcd(cells, banks) if banks == sample.pigeonhole else 1
+    foreign = (periods // np.gcd(periods, banks)).prod(axis=1) ** 0.5
+    return sample.sift(periods[np.argsort((cells + cycles) * uneven * foreign, kind="stable")], _cells)
+
+
+def _repeats(group: Group, periods: Ints) -> Ints:
+    """For each tile and loop, the counts after which the loop has nothing new to show."""
+    pace = np.gcd.reduce(group.moves, axis=1)
+    return np.minimum(np.lcm.reduce(periods[:, None] // np.gcd(periods[:, None], pace), axis=2), group.trips)
+
+
+def _cells(periods: Ints, indices: Ints) -> Ints:
+    cells = np.zeros((len(periods), len(indices)), np.int64)
+    for sides, values in zip(periods.T, indices.T, strict=True):
+        cells = cells * sides[:, None] + values % sides[:, None]
+    return cells

@@ -1,0 +1,1 @@
+"""Runs loop nests over flat or banked memories, and counts the conflicts of each cycle."""

@@ -1,0 +1,68 @@
+"""Loops and branches of `affine` and `scf`."""
+
+from __future__ import annotations
+
+from xdsl.dialects import affine, scf
+from xdsl.ir import Operation, Region
+from xdsl.ir.affine import AffineConstraintKind
+
+from rabbet.dialects.mem.banking import syntax
+from rabbet.errors import RabbetError
+from rabbet.sim.interpreter import State, execute
+from rabbet.sim.nests.clock import ClockedState, Touch
+
+
+@execute.register
+def _loop(op: affine.ForOp | scf.ForOp, state: ClockedState) -> None:
+    starts, stops, (step,) = (bound.compiled()(state.values) for bound in syntax.bounds_of(op))
+    if step <= 0:
+        raise RabbetError(f"a loop has a step of {step}")
+    values = range(max(starts), min(stops), step)
+    lanes, drifts = syntax.lanes_of(op, len(values)), syntax.drifts(op)
+    one_cycle = syntax.UNROLL in op.attributes and lanes == len(values)
+    carried = [state.values[value] for value in (op.inits if isinstance(op, affine.ForOp) else op.iter_args)]
+
+    before, touches, body = state.now, state.touches, op.body.block
+    logs: list[list[Touch]] = [[] if drifts else touches for _ in range(lanes)]
+    for trip, value in enumerate(values):
+        round, lane = divmod(trip, lanes)
+        state.now, state.touches = before if one_cycle else (*before, id(op), round), logs[lane]
+        state.lanes.append((lane, lanes))
+        carried = state.run(body, [value, *carried])
+        state.lanes.pop()
+    state.now, state.touches = before, touches
+    for log in logs * drifts:
+        state.add_at_own_pace(id(op), log)
+    state.values.update(zip(op.results, carried, strict=True))
+
+
+@execute.register
+def _branch(op: scf.IfOp, state: State) -> None:
+    _take(op, op.true_region if state.values[op.cond] else op.false_region, state)
+
+
+@execute.register
+def _affine_branch(op: affine.IfOp, state: State) -> None:
+    condition, operands = op.condition.data, state.operands(op)
+    arguments = operands[: condition.num_dims], operands[condition.num_dims :]
+    for constraint in condition.constraints:
+        excess = constraint.lhs.eval(*arguments) - constraint.rhs.eval(*arguments)
+        holds = {AffineConstraintKind.eq: excess == 0, AffineConstraintKind.ge: excess >= 0}
+        if not holds.get(constraint.kind, excess <= 0):
+            return _take(op, op.else_region, state)
+    return _take(op, op.then_region, state)
+
+
+def _take(op: Operation, region: Region, state: State) -> None:
+    if region.blocks:
+        state.values.update(zip(op.results, state.run(region.block), strict=False))
+
+
+@execute.register
+def _apply(op: affine.ApplyOp | affine.MinOp, state: ClockedState) -> None:
+    state.values[op.result] = min(state.mapped(op, "operands"))
+
+
+@execute.register
+def _yield(op: affine.YieldOp | scf.YieldOp, state: State) -> None:
+    """`State.run` collects the operands."""

@@ -1,0 +1,124 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from rabbet.tools.main import main
+from tests.support.banking import check_answer, group, problem, stencil
+
+CROSS = stencil([8, 8], [(0, 1), (1, 0), (1, 1), (1, 2), (2, 1)])
+NEST = """func.func @f(%m: memref<8xi8>) {
+  affine.for %i = 0 to 8 {
+    %a = affine.load %m[%i] : memref<8xi8>
+  } {mem.unroll = 4}
+  func.return
+}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run_bank(content, *arguments, status=0):
+        text = content if isinstance(content, str) else json.dumps(content)
+        (tmp_path / "input").write_bytes(text.encode())
+        assert main(["bank", str(tmp_path / "input"), *map(str, arguments)]) == status
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    return run_bank
+
+
+def test_json_has_the_form_of_the_problem_file_and_ignores_a_stated_answer(run):
+    (answer,) = json.loads(run({"problems": [{**CROSS, "answer": {"banks": 1}}]}, "--json"))["problems"]
+    assert list(answer) == ["name", "copies", "banks", "witness"]
+    assert (answer["banks"], answer["witness"][0]["serves"]) == (5, "all")
+    check_answer(CROSS, answer)
+
+
+@pytest.mark.parametrize("text", [json.dumps(CROSS, indent=1), NEST], ids=["json", "mlir"])
+def test_files_saved_on_windows_read_the_same(run, text):
+    assert run("\ufeff" + text.replace("\n", "\r\n")) == run(text)
+
+
+def test_loops_may_run_backwards_and_have_any_name(run):
+    stated = problem([16], group("read", {"in": (12, -1, -4)}, ("15 - (in + if)", {"if": 4})))
+    assert "x0 mod 4" in run(stated)
+
+
+def test_emitted_mlir_is_read_back_with_its_banking(run):
+    emitted = run(NEST, "--emit", "mlir", "--max-banks", 2)
+    assert "mem.locate %m_banks[%i] in [0, 0, 1, 1]" in emitted
+    assert run(emitted) == run(NEST, "--max-banks", 2)
+    assert "collide in bank 0" in run(emitted.replace("[0, 0, 1, 1]", "[0, 1, 0, 1]"), status=1)
+
+
+def test_a_witness_is_proved_or_refuted(run, tmp_path):
+    witness = tmp_path / "witness.json"
+    witness.write_text(run(CROSS, "--json"))
+    assert run(CROSS, "--verify", witness) == run(CROSS)
+    witness.write_text(witness.read_text().replace('"mod": 5', '"mod": 6'))
+    assert "when i = 0, j = 0" in run(CROSS, "--verify", witness, status=1)
+
+
+def test_the_map_marks_one_cycle(run):
+    assert run(NEST, "--map").splitlines()[-1] == "  0* 1* 2* 3* 0  1  2  3"
+
+
+def test_names_stay_text_in_tables_and_pictures(run):
+    named = {**CROSS, "name": "<b>&\x1b[2J\n"}
+    assert "<b>&\\x1b[2J\\n" in run(named, "--map")
+    picture = ElementTree.fromstring(run(named, "--emit", "svg"))
+    assert picture[1].text.startswith("<b>&\\x1b[2J\\n: bank = ")
+    assert sum(element.get("stroke") == "black" for element in picture) == 5
+
+
+def reading(*accesses, **loops):
+    return problem([64], group("read", loops or {"i": 8, "j": 8}, *accesses))
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        (reading("i", "i*j"), [], "the read [i*j] (group 0, access 1) is not affine: it multiplies i by j"),
+        (reading("i % 3"), [], "it takes a quotient or remainder of i by 3"),
+        (reading("table[i]"), [], "it is not a sum of integer*name terms"),
+        (reading("0.5*i"), [], "it is not a sum of integer*name terms"),
+        (reading("k"), [], "it uses k, which is neither a loop nor unrolled"),
+        (reading("i, j"), [], "does not have one index for each axis of [64]"),
+        (reading("9*i+j"), [], "when i = 7, j = 7 its index on axis 0 is 70"),
+        (reading(("i", {"i": 2})), [], "unrolls i, which is also a loop"),
+        (reading("i", i=(0, 8, 0)), [], "the loop i has a step of 0"),
+        (reading(("v", {"v": 10**12})), [], "1,000,000,000,000 accesses a cycle, and the limit is 4,096"),
+        (
+            problem([8], group("write", {"i": 8, "j": 8}, "i", "j")),
+            [],
+            "meet on the word [0] when i = 0, j = 0",
+        ),
+        (
+            problem([8], group("write", {}, ("v", {"v": 8}))),
+            ["--max-banks", 4],
+            "is one of 8 writes in a cycle",
+        ),
+        (
+            problem([64], group("write", {"i": 60}, "i", "i+1", "i+4")),
+            ["--max-banks", 3],
+            "they need at least 4",
+        ),
+        (problem([0]), [], "the shape [0] must have"),
+        ({**CROSS, "ports": {"read": 0}}, [], "Expected `int` >= 1"),
+        ({"name": "m"}, [], "memory 'm': Object missing required field `shape`"),
+        ({"problems": []}, [], "at least one"),
+        ('{"problems": [', [], "truncated"),
+        (NEST.replace("{mem.unroll = 4}", ""), [], "no memory is accessed twice in a cycle"),
+        ("func.func @f(", [], "input:1"),
+        (CROSS, ["--only", "other"], "there is no memory 'other'"),
+        (CROSS, ["--fixed", "gap8"], "gap9 or BANKSxBYTES"),
+        (CROSS, ["--fixed", "gap9"], "its banks are the chip's"),
+        (CROSS, ["--run"], "needs a program in MLIR"),
+    ],
+)
+def test_a_refusal_gives_its_reason_and_leaves_the_output_alone(run, tmp_path, content, arguments, message):
+    output = tmp_path / "ram.v"
+    output.write_text("earlier")
+    assert message in run(content, *arguments, "--emit", "verilog", "-o", output, status=1)
+    assert output.read_text() == "earlier"

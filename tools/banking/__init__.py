@@ -1,0 +1,1 @@
+"""Banks the memories of a file, and presents the result."""

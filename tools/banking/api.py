@@ -1,0 +1,167 @@
+"""The library's form of `rabbet bank`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from rabbet.dialects.registry import load_dialect
+from rabbet.errors import RabbetError
+from rabbet.frontend.banking_json import parse_problems
+from rabbet.lowering.mem_to_verilog.emit import emit_verilog
+from rabbet.passes.banking.apply_banking import ApplyBanking
+from rabbet.passes.banking.choose_banking import choose_banking
+from rabbet.passes.banking.find_access_groups import FindAccessGroups
+from rabbet.passes.banking.solution import Options, Solution, refusals_about, solve
+from rabbet.sim.nests.clock import Conflicts
+from rabbet.tools.banking import maps, report, witnesses
+
+
+@dataclass(frozen=True)
+class Banked:
+    """The proved bankings of the memories of one file."""
+
+    solutions: list[Solution]
+    modules: tuple[ModuleOp, ModuleOp] | None = None
+    """For MLIR: with its accesses grouped, and with them rewritten."""
+
+    def __str__(self) -> str:
+        return report.summary(self.solutions)
+
+    def to_json(self, details: bool = False) -> dict[str, Any]:
+        return {"problems": [witnesses.to_json(solution, details) for solution in self.solutions]}
+
+    def verilog(self) -> str:
+        return emit_verilog([(solution.problem, solution.copies) for solution in self.solutions])
+
+    def svg(self) -> str:
+        return maps.draw_svg(self.solutions)
+
+    def mlir(self) -> str:
+        return f"{self._program()[1]!s}\n"
+
+    def run(self, seed: int = 0) -> list[tuple[str, Conflicts, Conflicts]]:
+        """Interprets each function on random inputs, flat and banked, and gives each memory's conflicts.
+
+        Raises if the two disagree.
+        """
+        from rabbet.sim.nests.run import random_inputs, run_nest
+
+        counts = []
+        for flat, banked in zip(*map(_functions, self._program()), strict=True):
+            inputs = random_inputs(flat, seed)
+            before, after = run_nest(flat, inputs), run_nest(banked, inputs)
+            pairs = zip(before.outputs, after.outputs, strict=True)
+            if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+                raise RabbetError(f"the function {flat.sym_name.data!r} gives other results once banked")
+            counts += [(name, before.conflicts[name], after.conflicts[name]) for name in before.conflicts]
+        return counts
+
+    def _program(self) -> tuple[ModuleOp, ModuleOp]:
+        if self.modules is None:
+            raise RabbetError("that needs a program in MLIR, and JSON only states the accesses")
+        return self.modules
+
+
+def bank(
+    source: str | PathLike[str] | Mapping[str, Any] | ModuleOp,
+    *,
+    only: Collection[str] = (),
+    word_bits: int | None = None,
+    verify: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Banked:
+    """Finds and proves a banking for each memory of an MLIR or JSON file, a module, or decoded JSON.
+
+    `options` are the fields of `Options`. `only` picks memories by name. For JSON, `word_bits` sets
+    the width of a word, and `verify` names a file of witnesses to prove in place of searching.
+    """
+    chosen, only = Options(**options), [only] if isinstance(only, str) else only
+    text = (
+        ""
+        if isinstance(source, ModuleOp)
+        else json.dumps(source)
+        if isinstance(source, Mapping)
+        else _read(source)
+    )
+    if text.lstrip().startswith(("{", "[")):
+        banked = _bank_problems(text, chosen, only, word_bits, None if verify is None else _read(verify))
+    elif word_bits is not None or verify is not None:
+        raise RabbetError(
+            "in MLIR, a memref's type gives the width of its words, and a mem.bank a banking to verify"
+        )
+    else:
+        banked = _bank_module(
+            source.clone() if isinstance(source, ModuleOp) else _parse(text, str(source)), chosen, only
+        )
+    if missing := [
+        name for name in only if name not in (solution.problem.name for solution in banked.solutions)
+    ]:
+        raise RabbetError(f"there is no memory {missing[0]!r} to bank")
+    if not banked.solutions:
+        raise RabbetError(
+            "no memory is accessed twice in a cycle; mark the loops to unroll with {mem.unroll}"
+        )
+    return banked
+
+
+def _bank_problems(
+    text: str, options: Options, only: Collection[str], word_bits: int | None, stated: str | None
+) -> Banked:
+    if word_bits is not None and not 0 < word_bits <= 4096:
+        raise RabbetError(f"a word has 1 to 4096 bits, not {word_bits}")
+    given = None if stated is None else witnesses.parse(stated)
+    solutions = []
+    for problem in parse_problems(text, only):
+        with refusals_about(problem.name):
+            problem = replace(options.apply_to(problem), word_bits=word_bits or problem.word_bits)
+            solutions.append(
+                solve(problem, options, None if given is None else witnesses.copies_of(problem, given))
+            )
+    return Banked(solutions)
+
+
+def _bank_module(module: ModuleOp, options: Options, only: Collection[str]) -> Banked:
+    try:
+        module.verify()
+    except DiagnosticException as error:
+        raise RabbetError(str(error.args[0])) from error
+    FindAccessGroups(serial=options.fixed is not None).apply(Context(), module)
+    grouped = module.clone()
+    solutions = choose_banking(module, options, only)
+    ApplyBanking().apply(Context(), module)
+    return Banked(solutions, (grouped, module))
+
+
+def _functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.walk() if isinstance(op, FuncOp) and op.body.blocks]
+
+
+def _read(path: str | PathLike[str]) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RabbetError(f"{path} is not UTF-8 text") from error
+
+
+def _parse(text: str, name: str) -> ModuleOp:
+    context = Context()
+    for dialect, factory in get_all_dialects().items():
+        context.register_dialect(dialect, factory)
+    context.register_dialect("mem", lambda: load_dialect("mem"))
+    try:
+        return Parser(context, text, name).parse_module()
+    except (ParseError, DiagnosticException) as error:
+        raise RabbetError(str(error).rstrip()) from error
