@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
@@ -30,12 +31,13 @@ from rabbet.dialects.mem.ops import (
     ViewOp,
     owner_of,
 )
-from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.names import recorded_names
+from rabbet.dialects.npu.recipe import RECIPE_METADATA, recipe_of
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, plain_type, tensor_type
 from rabbet.errors import RabbetError
 from rabbet.lowering.npu_to_tflite import ModelWriter, write_layer
-from rabbet.targets.description import Target, target_of
+from rabbet.targets.description import target_of
 from rabbet.targets.ethosu.payload import wrap
 
 OPERATOR = "ethos-u"
@@ -51,7 +53,7 @@ def emit_tflite(module: ModuleOp) -> bytes:
         raise RabbetError("the module has no function to emit")
     for op in ops:
         _require_lowered(op)
-    return _Emitter(target_of(module), ops).emit()
+    return _Emitter(module, ops).emit()
 
 
 def _require_lowered(op: Operation) -> None:
@@ -72,8 +74,11 @@ def _require_lowered(op: Operation) -> None:
 
 
 class _Emitter:
-    def __init__(self, target: Target, ops: list[Operation]) -> None:
-        self.target, self.ops, self.writer = target, ops, ModelWriter()
+    def __init__(self, module: ModuleOp, ops: list[Operation]) -> None:
+        self.target, self.ops, self.writer = target_of(module), ops, ModelWriter()
+        if recipe := recipe_of(module):
+            self.writer.add_metadata(RECIPE_METADATA, msgspec.json.encode(recipe))
+        self.unused_names = recorded_names(module)
         self.offsets: dict[int, int] = {}
         """In the arena, by tensor."""
         self.tensors: dict[tuple[StorageOp, Attribute], int] = {}
@@ -116,20 +121,23 @@ class _Emitter:
         return inputs, outputs, list(dict.fromkeys(states))
 
     def _declare_layer(self, op: ComputeOp) -> tuple[list[int], int]:
-        name = layer_name(op.definition)
-        sources = [self._tensor(source, f"{name}/input{index}") for index, source in enumerate(op.sources)]
+        sources = [self._tensor(source) for source in op.sources]
         for source, tensor in zip(op.sources, sources, strict=True):
             self.read[owner_of(source)].append(tensor)
-        result = self._tensor(op.destination, name)
+        result = self._tensor(op.destination)
         self.written[owner_of(op.destination)].append(result)
         return sources, result
 
-    def _tensor(self, buffer: SSAValue, name: str) -> int:
+    def _tensor(self, buffer: SSAValue, name: str | None = None) -> int:
         known = self.tensors.get((owner_of(buffer), type_of(buffer).tensor))
         return self._new_tensor(buffer, name) if known is None else known
 
-    def _new_tensor(self, buffer: SSAValue, name: str) -> int:
+    def _new_tensor(self, buffer: SSAValue, name: str | None) -> int:
         owner, type = owner_of(buffer), type_of(buffer).tensor
+        if name is None:
+            fitting = (unused for unused, named in self.unused_names.items() if named == type)
+            name = next(fitting, f"tensor{len(self.writer.model.tensors)}")
+        self.unused_names.pop(name, None)
         if isinstance(owner, ConstantOp):
             data = np.frombuffer(owner.value.data.data, dtype_of(type)).reshape(type.get_shape())
             tensor = self.writer.add_tensor(name, type, data)

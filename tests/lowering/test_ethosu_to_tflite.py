@@ -7,6 +7,8 @@ from xdsl.dialects.func import Func
 from xdsl.parser import Parser
 
 from rabbet.dialects.ethosu.ops import CommandOp, LaunchAttr, NpuAttr
+from rabbet.dialects.names import record_names
+from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.dialects.registry import DIALECTS, load_dialect
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
@@ -49,12 +51,18 @@ def allocs(**offsets):
     return "".join(f"%{name} = mem.alloc at {offset} : {ROWS}\n" for name, offset in offsets.items())
 
 
-def parse(body, target_name="ethos-u55-128"):
-    context, target = Context(), load_target(target_name)
+def read(text):
+    context = Context()
     for dialect in Builtin, Func, *map(load_dialect, DIALECTS):
         context.load_dialect(dialect)
+    return Parser(context, text).parse_module()
+
+
+def parse(body, target_name="ethos-u55-128", attributes=()):
+    target = load_target(target_name)
     text = f"func.func @main() {{ {body} func.return }}".replace("NPU", str(NpuAttr(target.npu)))
-    module = Parser(context, text).parse_module()
+    module = read(text)
+    module.attributes.update(attributes)
     attach(module, target)
     return module
 
@@ -111,6 +119,27 @@ def test_streams_share_their_regions_and_the_scratch_ends_with_the_last_buffer()
     assert model.tensors[constants].data.tolist() == [0] * 32 + [7] * 16
     assert (model.tensors[scratch].shape, plan_of(model)[scratch], fast) == ((99,), 0, scratch)
     assert calls[1].outputs == model.outputs[:1]
+
+
+def test_cpu_tensors_have_the_models_names_even_without_locations():
+    imported = read(f"""
+        func.func @main(%x: {ROW}) {{
+          %0 = npu.maximum %x, %x : ({ROW}, {ROW}) -> {ROW} loc("y")
+          %1 = npu.reshape %0 : ({ROW}) -> {SQUARE} loc("other shape")
+          %2 = npu.maximum %0, %x : ({ROW}, {ROW}) -> {ROW} loc("höhe/1;a:0")
+          func.return
+        }}
+    """)
+    record_names(imported)
+    model = read_model(compiled(TWO_STREAMS, "ethos-u55-128", read(str(imported)).attributes))
+    maximum = model.operators[1]
+    names = [model.tensors[index].name for index in maximum.inputs + maximum.outputs]
+    assert names == ["x", "höhe/1;a:0", "tensor4"]
+
+
+def test_a_recipe_is_kept_as_metadata():
+    data = compiled(TWO_STREAMS, "ethos-u55-128", {RecipeAttr.name: RecipeAttr(Recipe(nhwc=True))})
+    assert read_model(data).metadata["rabbet.recipe"] == b'{"nhwc":true}'
 
 
 def test_commands_and_constants_are_aligned_within_the_file():
