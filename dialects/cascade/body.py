@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -10,6 +11,28 @@ from xdsl.ir import Block, SSAValue
 from rabbet.dialects.boxes import Box, Reach, Shape, hull, is_empty, slices
 from rabbet.dialects.npu.base import ConstOp, NpuOp
 from rabbet.dialects.npu.types import Array, dtype_of, shape_of
+
+
+class Slide(NamedTuple):
+    """Indices `[a, b)` of a result read `[a * stride + start, b * stride + stop)` of an input, roughly."""
+
+    stride: float
+    start: float
+    stop: float
+
+    def then(self, inner: Slide) -> Slide:
+        """Continues from this slide's input to that tensor's own input."""
+        return Slide(
+            self.stride * inner.stride,
+            self.start * inner.stride + inner.start,
+            self.stop * inner.stride + inner.stop,
+        )
+
+    def joined(self, other: Slide) -> Slide:
+        return Slide(max(self.stride, other.stride), min(self.start, other.start), max(self.stop, other.stop))
+
+
+IN_STEP = Slide(1, 0, 0)
 
 
 class Body:
@@ -46,6 +69,18 @@ class Body:
         """What a box of the result reads of each input. It may be empty."""
         boxes = self._boxes(box)
         return [boxes[argument] for argument in self.arguments]
+
+    def slides(self, axis: int) -> list[Slide | None]:
+        """How each input's range on an axis follows the result's, if it does."""
+        found: dict[SSAValue, Slide | None] = {self.result: IN_STEP}
+        for result, operand, axes in self._edges:
+            outer, slide = found[result], None
+            if outer and axis < len(axes) and (reach := axes[axis][0]).axis == axis:
+                stride, start = reach.stride / reach.divisor, reach.offset / reach.divisor
+                slide = outer.then(Slide(stride, start, start + reach.window - max(stride, 1)))
+            earlier = found.get(operand, slide)
+            found[operand] = slide and earlier and slide.joined(earlier)
+        return [found[argument] for argument in self.arguments]
 
     def evaluate_box(self, box: Box, *inputs: Array) -> Array:
         """Part of the result, from inputs of full shape that are valid within `input_boxes`."""

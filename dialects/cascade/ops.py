@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, TensorType, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, TensorType, UnitAttr, i64
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -106,15 +106,16 @@ class GroupOp(IRDLOperation):
 
     name = "cascade.group"
     axis = prop_def(IntegerAttr[I64])
+    reverse = opt_prop_def(UnitAttr)
     region = region_def("single_block")
     outputs = var_result_def(TensorType)
-    assembly_format = "`axis` $axis attr-dict-with-keyword $region `:` type($outputs)"
+    assembly_format = "`axis` $axis (`reverse` $reverse^)? attr-dict-with-keyword $region `:` type($outputs)"
 
-    def __init__(self, axis: int, block: Block) -> None:
+    def __init__(self, axis: int, reverse: bool, block: Block) -> None:
         assert block.last_op is not None
         super().__init__(
             result_types=[block.last_op.operand_types],
-            properties={"axis": IntegerAttr(axis, i64)},
+            properties={"axis": IntegerAttr(axis, i64), "reverse": UnitAttr() if reverse else None},
             regions=[Region(block)],
         )
 

@@ -44,6 +44,8 @@ class Loop(Record, frozen=True):
 
     id: int
     axis: int
+    reverse: bool = False
+    """From the last index to the first, so that a result can grow over the end of its input."""
 
 
 class Plan(Record, frozen=True):
@@ -55,10 +57,18 @@ class Plan(Record, frozen=True):
     memory: Memory = Memory.ARENA
     """The home of the result."""
     layout: Layout = Layout.NHWC
+    overwrites: int | None = None
+    """The input whose bytes the result takes, element for element."""
+    staging: int = 0
+    """Bytes kept free for copies of weights, while the outermost group that ends in this layer runs."""
     loops: tuple[Loop, ...] = ()
     """From the outermost inward."""
     cycles: int = 0
     """An estimate for the whole layer. Nothing depends on it."""
+
+
+SRAM_ATTRIBUTE = "cascade.sram"
+"""On a function: the bytes that its schedule means to use, room for prefetched weights included."""
 
 
 @irdl_attr_definition

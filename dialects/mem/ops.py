@@ -23,9 +23,9 @@ from rabbet.dialects.boxes import Box
 from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT, BufferType, Storage, buffer_type, type_of
-from rabbet.dialects.npu.base import dense, require
+from rabbet.dialects.npu.base import Ints, dense, ints, require
 from rabbet.dialects.npu.signature import Port, PortAttr
-from rabbet.dialects.npu.types import Array, dtype_of
+from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record, RecordAttr
 
 
@@ -70,12 +70,16 @@ class ConstantOp(StorageOp):
 
     name = "mem.constant"
     value = prop_def(DenseIntOrFPElementsAttr)
-    assembly_format = "$value (`at` $offset^)? attr-dict `->` type($buffer)"
+    sections = opt_prop_def(Ints)
+    """The lengths of the pieces, where the target has packed several."""
+    assembly_format = "$value (`sections` $sections^)? (`at` $offset^)? attr-dict `->` type($buffer)"
 
-    def __init__(self, array: Array, tensor: Attribute | None = None) -> None:
+    def __init__(self, array: Array, tensor: Attribute | None = None, sections: Sequence[int] = ()) -> None:
         value = dense(array)
         type = buffer_type(tensor or value.type, Storage(Memory.CONSTANTS))
-        super().__init__(result_types=[type], properties={"value": value})
+        super().__init__(
+            result_types=[type], properties={"value": value, "sections": ints(sections) if sections else None}
+        )
 
     def verify_(self) -> None:
         super().verify_()
@@ -88,7 +92,7 @@ class ConstantOp(StorageOp):
 
 @irdl_op_definition
 class ViewOp(IRDLOperation):
-    """The bytes of a whole, row-major buffer under another shape."""
+    """The bytes of a whole buffer under another element type or, if it is row-major, another shape."""
 
     name = "mem.view"
     source = operand_def(BufferType)
@@ -100,10 +104,13 @@ class ViewOp(IRDLOperation):
 
     def verify_(self) -> None:
         before, after = type_of(self.source), type_of(self.buffer)
-        plain = Storage(before.memory)
-        require(before.storage.data == after.storage.data == plain, "a view is of a whole, row-major buffer")
-        same = before.size == after.size and dtype_of(before.tensor) == dtype_of(after.tensor)
-        require(same, "a view has the elements of its source")
+        whole = before.storage == after.storage and not before.storage.data.ring
+        require(whole, "a view is of a whole buffer, in the same memory and layout")
+        require(
+            before.size == after.size,
+            f"a view of {after.size} bytes differs from its source of {before.size}",
+        )
+        require(before.layout == Layout.NHWC or before.shape == after.shape, "bricks cannot be reshaped")
 
 
 def owner_of(buffer: SSAValue) -> StorageOp:
@@ -161,6 +168,8 @@ class DefineOp(LayerDefinition):
 
 class Tile(Record, frozen=True):
     box: Box
+    fresh: bool = False
+    """Nothing that the destination held before is needed again."""
 
 
 @irdl_attr_definition
@@ -187,13 +196,24 @@ class ComputeOp(IRDLOperation):
         " `:` `(` type($sources) `)` `->` type($destination)"
     )
 
-    def __init__(self, layer: SSAValue, sources: Sequence[SSAValue], destination: SSAValue, box: Box) -> None:
-        super().__init__(operands=[layer, destination, sources], properties={"tile": TileAttr(Tile(box))})
+    def __init__(
+        self, layer: SSAValue, sources: Sequence[SSAValue], destination: SSAValue, tile: Tile
+    ) -> None:
+        super().__init__(operands=[layer, destination, sources], properties={"tile": TileAttr(tile)})
 
     @property
     def definition(self) -> DefineOp:
         assert isinstance(self.layer.owner, DefineOp)
         return self.layer.owner
+
+    @property
+    def inputs(self) -> Sequence[SSAValue]:
+        return self.operands[2 : 2 + len(self.definition.region.block.args)]
+
+    @property
+    def parameters(self) -> Sequence[SSAValue]:
+        """The sources that follow the layer's inputs."""
+        return self.operands[2 + len(self.definition.region.block.args) :]
 
     @property
     def box(self) -> Box:
@@ -203,7 +223,7 @@ class ComputeOp(IRDLOperation):
         require(isinstance(self.layer.owner, DefineOp), "a tile refers to a mem.define")
         block, destination = self.definition.region.block, type_of(self.destination)
         assert block.last_op is not None
-        inputs = tuple(type_of(source).tensor for source in self.sources[: len(block.args)])
+        inputs = tuple(type_of(source).tensor for source in self.inputs)
         require(inputs == block.arg_types, "the sources do not hold the layer's inputs")
         require(
             destination.tensor == block.last_op.operands[0].type, "the destination does not hold the result"

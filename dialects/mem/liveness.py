@@ -1,0 +1,103 @@
+"""Which bytes of each buffer are live at each time, and so how closely two buffers may lie.
+
+A buffer is not live all at once: a result fills row by row while its input drains. Two buffers may
+therefore overlap in part, and their separation says by how much.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.boxes import Box, Shape, round_up
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.dialects.npu.types import Array
+
+
+class Touch(NamedTuple):
+    """A read or a write of a range of a buffer's bytes."""
+
+    time: int
+    start: int
+    stop: int
+    fresh: bool = False
+    """Nothing that the buffer held before this write is needed again."""
+
+
+def touched_bytes(shape: Shape, held: Shape, size: int, box: Box) -> tuple[int, int]:
+    """A range of bytes around a box: its rows, if the buffer holds one whole image."""
+    if held != shape or len(shape) != 4 or shape[0] != 1:
+        return 0, size
+    row = size // shape[1]
+    return box[1][0] * row, box[1][1] * row
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """At time `first + i`, the bytes from `low[i]` up to `high[i]` are live."""
+
+    size: int
+    first: int
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, size: int, touches: Sequence[Touch]) -> Lifetime:
+        """A byte is live between two touches of it. `touches` are in order of time."""
+        times, starts, stops, fresh = np.array(touches, np.int64).T
+        first, times = int(times[0]), times - times[0]
+        low, high = np.full(times[-1] + 1, size), np.zeros(times[-1] + 1, np.int64)
+        np.minimum.at(low, times, starts)
+        np.maximum.at(high, times, stops)
+        low = np.maximum(np.minimum.accumulate(low), np.minimum.accumulate(low[::-1])[::-1])
+        high = np.minimum(np.maximum.accumulate(high), np.maximum.accumulate(high[::-1])[::-1])
+        for index in np.flatnonzero(fresh[1:]):
+            high[times[index] + 1 : times[index + 1]] = 0
+        return cls(size, first, low, high)
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.low) - 1
+
+
+Separations = list[dict[int, int]]
+"""`separations[a][b]` is the least that `b`'s offset may exceed `a`'s by, unless `b` is the lower one.
+
+Two buffers are apart if either's offset exceeds the other's by enough. Buffers that are never live
+together have no entry.
+"""
+
+
+def separations_of(lifetimes: Sequence[Lifetime]) -> Separations:
+    found: Separations = [{} for _ in lifetimes]
+    active: list[int] = []
+    for b in sorted(range(len(lifetimes)), key=lambda index: lifetimes[index].first):
+        later = lifetimes[b]
+        active = [a for a in active if lifetimes[a].last >= later.first]
+        for a in active:
+            earlier = lifetimes[a]
+            count = min(earlier.last, later.last) - later.first + 1
+            during = slice(later.first - earlier.first, later.first - earlier.first + count)
+            a_low, a_high, b_low, b_high = (
+                earlier.low[during],
+                earlier.high[during],
+                later.low[:count],
+                later.high[:count],
+            )
+            both = (a_high > a_low) & (b_high > b_low)
+            if both.any():
+                found[a][b] = round_up(int((a_high - b_low)[both].max()), ALIGNMENT)
+                found[b][a] = round_up(int((b_high - a_low)[both].max()), ALIGNMENT)
+        active.append(b)
+    return found
+
+
+def live_bytes(lifetimes: Sequence[Lifetime]) -> Array:
+    """The total at each time. No allocation can be smaller than its maximum."""
+    total = np.zeros(max((lifetime.last for lifetime in lifetimes), default=0) + 1, np.int64)
+    for lifetime in lifetimes:
+        total[lifetime.first : lifetime.last + 1] += np.maximum(lifetime.high - lifetime.low, 0)
+    return total

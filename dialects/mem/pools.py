@@ -1,0 +1,97 @@
+"""The memories that buffers are allocated in, and the proof that live buffers are disjoint."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+
+from xdsl.ir import Block, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, prop_def
+
+from rabbet.dialects.boxes import Box, Shape, is_empty
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.mem.buffers import BufferType, type_of
+from rabbet.dialects.mem.liveness import Lifetime, Touch, separations_of, touched_bytes
+from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp, InputOp, StorageOp, ViewOp, owner_of
+from rabbet.dialects.npu.base import require
+from rabbet.dialects.record import Record, RecordAttr
+
+
+class Pool(Record, frozen=True):
+    memory: Memory
+    size: int
+
+
+@irdl_attr_definition
+class PoolAttr(RecordAttr[Pool]):
+    name = "mem.pool"
+    record = Pool
+
+
+@irdl_op_definition
+class PoolOp(IRDLOperation):
+    """States that every buffer of a memory has an offset, lies within a size, and is safe there."""
+
+    name = "mem.pool"
+    pool = prop_def(PoolAttr)
+    assembly_format = "$pool attr-dict"
+
+    def __init__(self, memory: Memory, size: int) -> None:
+        super().__init__(properties={"pool": PoolAttr(Pool(memory, size))})
+
+    def verify_(self) -> None:
+        assert self.parent is not None
+        pool = self.pool.data
+        lifetimes = lifetimes_in(self.parent)[pool.memory]
+        buffers = list(lifetimes)
+        for buffer, lifetime in lifetimes.items():
+            require(buffer.offset is not None, f"a buffer in the {pool.memory} has no offset")
+            end = buffer.address + lifetime.size
+            require(
+                end <= pool.size, f"a buffer ends at {end}, beyond the {pool.size} bytes of the {pool.memory}"
+            )
+        separations = separations_of(list(lifetimes.values()))
+        for a, neighbours in enumerate(separations):
+            for b, separation in neighbours.items():
+                low, high = buffers[a].address, buffers[b].address
+                apart = high - low >= separation or low - high >= separations[b][a]
+                require(
+                    apart, f"the buffers at {low} and {high} in the {pool.memory} overlap while both are live"
+                )
+
+
+def lifetimes_in(block: Block) -> dict[Memory, dict[AllocOp, Lifetime]]:
+    """The lifetime of each writable buffer that is used. Time is the position in the block."""
+    touches: dict[StorageOp, list[Touch]] = {op: [] for op in block.ops if isinstance(op, StorageOp)}
+    body_of = cache(DefineOp.body)
+
+    @cache
+    def geometry(buffer: SSAValue) -> tuple[list[Touch], Shape, Shape, int]:
+        type = type_of(buffer)
+        return touches[owner_of(buffer)], type.shape, type.held, type.size
+
+    def touch(time: int, buffer: SSAValue, box: Box | None = None, fresh: bool = False) -> None:
+        found, shape, held, size = geometry(buffer)
+        if box is None or not is_empty(box):
+            found.append(Touch(time, *(touched_bytes(shape, held, size, box) if box else (0, size)), fresh))
+
+    for time, op in enumerate(block.ops):
+        if isinstance(op, InputOp):  # the caller fills all of them before anything runs
+            touch(0, op.buffer)
+            touch(time, op.buffer)
+        elif isinstance(op, ComputeOp):
+            boxes = body_of(op.definition).input_boxes(op.box)
+            for index, source in enumerate(op.sources):
+                touch(time, source, boxes[index] if index < len(boxes) else None)
+            touch(time, op.destination, op.box, op.tile.data.fresh)
+        elif not isinstance(op, ViewOp):
+            for operand in op.operands:
+                if isinstance(operand.type, BufferType):
+                    touch(time, operand)
+
+    found: dict[Memory, dict[AllocOp, Lifetime]] = defaultdict(dict)
+    for owner, history in touches.items():
+        if isinstance(owner, AllocOp) and history:
+            type = type_of(owner.buffer)
+            found[type.memory][owner] = Lifetime.of(type.size, history)
+    return found
