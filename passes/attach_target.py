@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from msgspec.structs import replace
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -21,5 +20,4 @@ class AttachTarget(ModulePass):
     sram: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = load_target(self.target)
-        attach(op, target if self.sram is None else replace(target, sram=self.sram))
+        attach(op, load_target(self.target), self.sram)

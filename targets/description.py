@@ -62,6 +62,9 @@ class Target(Record, frozen=True):
     roles: Roles
     sram: Positive | None = None
     """The budget in bytes: for the fast memory if there is one, else for the arena."""
+    summary: str = ""
+    source: str = ""
+    """Where the figures were published."""
 
     def __post_init__(self) -> None:
         for device in msgspec.structs.astuple(self.roles):
@@ -72,6 +75,11 @@ class Target(Record, frozen=True):
     def budgeted(self) -> Memory:
         """The memory that `sram` limits."""
         return Memory.FAST if self.roles.fast else Memory.ARENA
+
+    @property
+    def copies_weights(self) -> bool:
+        """Whether weights can be read faster from a copy than from where they are."""
+        return self.device(self.budgeted) != self.device(Memory.CONSTANTS)
 
     def device_name(self, memory: Memory) -> str:
         return getattr(self.roles, memory) or self.roles.arena
@@ -119,7 +127,10 @@ def _convert(table: Any, source: str) -> Target:
         raise RabbetError(f"the target {source} is not valid: {error}") from error
 
 
-def attach(module: ModuleOp, target: Target) -> None:
+def attach(module: ModuleOp, target: Target, sram: int | None = None) -> None:
+    """`sram` overrides the target's own budget."""
+    if sram is not None:
+        target = _convert(msgspec.to_builtins(target) | {"sram": sram}, target.name)
     module.attributes[TargetAttr.name] = TargetAttr.of(target)
 
 

@@ -72,6 +72,14 @@ class Timeline:
         """Whether another transfer could be queued without holding up commands beyond `time`."""
         return len(self._transfers) < self._in_flight or self._transfers[0].end <= time
 
+    @property
+    def transfers_end(self) -> float:
+        """When the queued transfers end, if no further kernel slows them."""
+        left = sum(self.duration(0, event.bytes) for event in self._moving)
+        if self._moved:
+            left -= self.duration(0, dict.fromkeys(self._moving[0].bytes, self._moved))
+        return max(self.now, self._moved_until) + left
+
     def wait_kernels(self, pending: int) -> None:
         if len(self._kernels) > pending:
             self.wait(self._kernels[-1 - pending])

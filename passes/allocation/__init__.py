@@ -1,0 +1,1 @@
+"""Static allocation: offsets for buffers whose lifetimes are known."""

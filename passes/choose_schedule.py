@@ -1,0 +1,38 @@
+"""Searches for a schedule, and notes it on the layers without changing what they compute."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
+from rabbet.passes.scheduling.graph import Graph
+from rabbet.passes.scheduling.search import Search
+from rabbet.targets.description import target_of
+
+
+@dataclass(frozen=True)
+class ChooseSchedule(ModulePass):
+    """Gives each layer a plan: the fastest within the target's SRAM, or the smallest within `max_cycles`."""
+
+    name = "choose-schedule"
+    optimize: str = "speed"
+    max_cycles: int | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.optimize not in ("speed", "memory"):
+            raise RabbetError(f"optimize is speed or memory, not {self.optimize!r}")
+        target = target_of(op)
+        for function in functions(op):
+            graph = Graph(function)
+            search = Search(graph, target)
+            if self.optimize == "speed":
+                trial = search.fastest(target.sram)
+            else:
+                trial = search.smallest(self.max_cycles or math.inf)
+            graph.annotate(trial.plans, trial.sram)

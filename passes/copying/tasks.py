@@ -1,0 +1,89 @@
+"""Tiles as the DMA planner sees them, and the copies that they could use."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rabbet.dialects.boxes import Box, Shape, extent
+from rabbet.dialects.cascade.plan import Fetch, Memory, Plan
+from rabbet.targets.description import Target
+from rabbet.targets.model import LayerModel, Storages, Work
+
+
+class Parameter(NamedTuple):
+    """Packed weights or a table. Tiles that give the same key can share a copy."""
+
+    key: Hashable
+    size: int
+
+
+class Task(NamedTuple):
+    streamed: Work
+    """With the weights read in place."""
+    copied: Work
+    fetch: Fetch
+    weights: Parameter | None
+    table: Parameter | None
+    destroys_tables: bool
+
+
+class TaskMaker:
+    """Makes the tasks of one layer, pricing each shape of tile once."""
+
+    def __init__(self, target: Target, model: LayerModel, plan: Plan, storages: Storages) -> None:
+        self.target, self.model, self.plan, self.storages = target, model, plan, storages
+        self._works: dict[Shape, tuple[Work, Work]] = {}
+
+    def task(self, box: Box, weights: Parameter | None, table: Parameter | None) -> Task:
+        shape = extent(box)
+        if shape not in self._works:
+            memories = [Memory.CONSTANTS, self.target.budgeted] if weights else [Memory.CONSTANTS]
+            works = [self._with_weights(shape, memory) for memory in memories]
+            self._works[shape] = works[0], works[-1]
+        return Task(*self._works[shape], self.plan.weights, weights, table, self.model.destroys_tables)
+
+    def _with_weights(self, shape: Shape, memory: Memory) -> Work:
+        return self.model.work(shape, self.plan.block, self.storages, memory)
+
+
+@dataclass
+class Copy:
+    parameter: Parameter
+    memory: Memory
+    uses: list[int] = field(default_factory=list)
+    """The tiles that read it."""
+    start: int = -1
+    """The tile before which it starts."""
+    offset: int = -1
+
+
+def wanted_copies(tasks: Sequence[Task], tiles: range, target: Target, table_capacity: int) -> list[Copy]:
+    """The copies that a run of tiles could use, in the order they are needed."""
+    uses: dict[tuple[Parameter, Memory], list[int]] = defaultdict(list)
+    for tile in tiles:
+        task = tasks[tile]
+        if task.table:
+            uses[task.table, Memory.TABLES].append(tile)
+        if task.weights and target.copies_weights:
+            uses[task.weights, target.budgeted].append(tile)
+
+    copies = []
+    for (parameter, memory), users in uses.items():
+        if memory == Memory.TABLES:
+            stays = _table_can_stay(tasks[users[0] : users[-1] + 1], table_capacity)
+        else:
+            stays = tasks[users[0]].fetch == Fetch.RESIDENT
+        for index, tile in enumerate(users):
+            if not index or not (stays or users[index - 1] == tile - 1):
+                copies.append(Copy(parameter, memory))
+            copies[-1].uses.append(tile)
+    return sorted(copies, key=lambda copy: copy.uses[0])
+
+
+def _table_can_stay(tasks: Sequence[Task], capacity: int) -> bool:
+    tables = {task.table for task in tasks if task.table}
+    fit = len(tables) * max(table.size for table in tables) <= capacity
+    return fit and not any(task.destroys_tables for task in tasks)

@@ -1,0 +1,94 @@
+"""Copies weights and tables ahead of the tiles that read them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
+from rabbet.dialects.mem.buffers import Storage, buffer_type, type_of
+from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp, owner_of
+from rabbet.dialects.mem.pools import PoolOp, lifetimes_in
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
+from rabbet.passes.copying.planner import plan_copies
+from rabbet.passes.copying.room import Rectangle, rectangles_of
+from rabbet.passes.copying.tasks import Copy, Parameter, Task, TaskMaker
+from rabbet.targets.backends import layer_model, table_capacity
+from rabbet.targets.description import Target, target_of
+
+
+@dataclass(frozen=True)
+class InsertDma(ModulePass):
+    """Plans copies into the bytes that allocation left free, so they can never break the budget."""
+
+    name = "insert-dma"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            _insert_copies(function.body.block, target_of(op))
+
+
+def _insert_copies(block: Block, target: Target) -> None:
+    pools = {op.pool.data.memory: op.pool.data.size for op in block.ops if isinstance(op, PoolOp)}
+    if target.budgeted not in pools:
+        raise RabbetError("the buffers have no offsets; run allocate first")
+    if Memory.TABLES in pools:
+        return
+    times = {op: time for time, op in enumerate(block.ops) if isinstance(op, ComputeOp)}
+    tiles, tile_times = list(times), list(times.values())
+    reserves = [op for op in block.ops if isinstance(op, ReserveOp)]
+    reservations = dict.fromkeys(owner_of(op.buffer) for op in reserves)
+    taken, reserved = list[Rectangle](), list[Rectangle]()
+    for buffer, lifetime in lifetimes_in(block)[target.budgeted].items():
+        (reserved if buffer in reservations else taken).extend(
+            rectangles_of(lifetime, buffer.address, tile_times)
+        )
+
+    copies, _ = plan_copies(target, _tasks(tiles, target), pools[target.budgeted], taken, reserved)
+    for op in (*reserves, *reservations):
+        Rewriter.erase_op(op)
+    starts = [_start(copy, tiles) for copy in copies]
+    for copy, start in zip(copies, starts, strict=True):
+        Rewriter.insert_op(WaitOp(start.token), InsertPoint.before(tiles[copy.uses[0]]))
+    Rewriter.insert_op(PoolOp(Memory.TABLES, table_capacity(target)), InsertPoint.at_start(block))
+
+
+def _tasks(tiles: list[ComputeOp], target: Target) -> list[Task | None]:
+    @cache
+    def maker(definition: DefineOp, buffers: tuple[SSAValue, ...]) -> TaskMaker:
+        assert definition.plan is not None
+        storages = tuple(type_of(buffer).storage.data for buffer in buffers)
+        return TaskMaker(target, layer_model(target, definition.body()), definition.plan.data, storages)
+
+    @cache
+    def parameter(buffer: SSAValue) -> Parameter:
+        return Parameter(buffer, type_of(buffer).size)
+
+    def task(tile: ComputeOp) -> Task:
+        layer = maker(tile.definition, (*tile.inputs, tile.destination))
+        parameters = [parameter(buffer) for buffer in tile.parameters]
+        table = parameters.pop() if parameters and layer.model.table else None
+        return layer.task(tile.box, parameters[0] if parameters else None, table)
+
+    return [None if tile.definition.cpu else task(tile) for tile in tiles]
+
+
+def _start(copy: Copy, tiles: list[ComputeOp]) -> StartOp:
+    source = copy.parameter.key
+    assert isinstance(source, SSAValue)
+    destination = AllocOp(buffer_type(type_of(source).tensor, Storage(copy.memory)))
+    destination.place(copy.offset)
+    start = StartOp(source, destination.buffer)
+    start.location = destination.location = tiles[copy.uses[0]].location
+    Rewriter.insert_op([destination, start], InsertPoint.before(tiles[copy.start]))
+    for use in copy.uses:
+        tiles[use].operands[tiles[use].operands.index(source)] = destination.buffer
+    return start

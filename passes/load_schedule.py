@@ -1,0 +1,48 @@
+"""Takes the layers' plans from a file instead of searching for them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
+from rabbet.passes.scheduling.files import read_schedule
+from rabbet.passes.scheduling.graph import Graph, nest
+from rabbet.passes.scheduling.legality import check_schedule
+from rabbet.passes.scheduling.prices import PriceList
+from rabbet.passes.scheduling.trial import Trial
+from rabbet.targets.description import target_of
+
+
+@dataclass(frozen=True)
+class LoadSchedule(ModulePass):
+    """Gives each layer the plan that a schedule file has for it, and a block if the file leaves that out."""
+
+    name = "load-schedule"
+    file: str
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        schedule, target = read_schedule(Path(self.file)), target_of(op)
+        for function in functions(op):
+            graph = Graph(function)
+            if len(schedule.layers) != len(graph.layers):
+                counts = f"{len(schedule.layers)} entries, but the model has {len(graph.layers)} layers"
+                raise RabbetError(f"the schedule {self.file} has {counts}")
+            for index, entry in enumerate(schedule.layers):
+                if entry.shape != (result := graph.result(index)).shape:
+                    shapes = f"{list(entry.shape)}, but the layer gives {list(result.shape)}"
+                    raise RabbetError(
+                        f"entry {index} of the schedule is for a result of {shapes}", result.name
+                    )
+            plans = [entry.plan for entry in schedule.layers]
+            graph.annotate(plans, schedule.sram)
+            check_schedule(graph, nest(plans), plans, target, needs_blocks=False)
+            chosen = Trial(PriceList(graph, target), plans, schedule.sram).plans
+            graph.annotate(
+                [own if own.block else new for own, new in zip(plans, chosen, strict=True)], schedule.sram
+            )

@@ -1,0 +1,41 @@
+"""Schedules as small JSON files, one line a layer, that a user can read and edit."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from rabbet.dialects.cascade.plan import Plan
+from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+
+
+class Entry(Record, frozen=True):
+    layer: str
+    """For the reader: entries match layers by position."""
+    shape: tuple[int, ...]
+    plan: Plan
+
+
+class Schedule(Record, frozen=True):
+    format: Literal[1]
+    sram: Annotated[int, msgspec.Meta(ge=0)]
+    """What the schedule means to use. Weights are prefetched into whatever its tensors leave of this."""
+    layers: tuple[Entry, ...]
+
+    def to_json(self) -> bytes:
+        lines = (msgspec.json.format(msgspec.json.encode(entry), indent=0) for entry in self.layers)
+        return b'{"format": %d, "sram": %d, "layers": [\n  %s\n]}\n' % (
+            self.format,
+            self.sram,
+            b",\n  ".join(lines),
+        )
+
+
+def read_schedule(path: Path) -> Schedule:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Schedule)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise RabbetError(f"cannot read the schedule {path}: {error}") from error

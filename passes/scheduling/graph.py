@@ -1,0 +1,186 @@
+"""A function's layers and tensors, numbered, with the nesting of its groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, SSAValue
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.body import IN_STEP, Body
+from rabbet.dialects.cascade.ops import GroupOp, LayerOp, YieldOp
+from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Layout, Plan, PlanAttr
+from rabbet.dialects.mem.buffers import bytes_held
+from rabbet.dialects.npu.base import ConstOp, layer_name
+from rabbet.dialects.npu.movement import ReshapeOp
+from rabbet.dialects.npu.signature import input_ports, output_ports
+from rabbet.dialects.npu.types import dtype_of, shape_of
+from rabbet.errors import RabbetError
+
+
+@dataclass
+class Tensor:
+    value: SSAValue
+    shape: Shape
+    element_bytes: int
+    name: str
+    root: int
+    """The tensor whose bytes these are: itself, unless it is a reshape or the next value of some state."""
+    producer: int | None = None
+    consumers: list[int] = field(default_factory=list)
+    last_use: int = -1
+    """Of a root: the last layer that reads it under any shape, or one past the last for an output."""
+    constant: bool = False
+    shared: bool = False
+    """Of a root: the caller or the CPU touches it, so it lies whole and row-major in the arena."""
+    reshaped: bool = False
+
+    def size(self, layout: Layout = Layout.NHWC) -> int:
+        return bytes_held(self.shape, layout, self.element_bytes)
+
+
+@dataclass
+class Layer:
+    op: LayerOp
+    body: Body
+    inputs: list[int]
+    output: int
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.op.cpu is not None
+
+
+@dataclass(frozen=True)
+class Group:
+    axis: int
+    reverse: bool
+    members: tuple[Node, ...]
+
+
+Node = int | Group
+"""A layer's index, or a group."""
+
+
+def layers_of(node: Node) -> Iterator[int]:
+    if isinstance(node, int):
+        yield node
+    else:
+        for member in node.members:
+            yield from layers_of(member)
+
+
+def last_layer(node: Node) -> int:
+    return node if isinstance(node, int) else last_layer(node.members[-1])
+
+
+def nest(plans: Sequence[Plan], layers: Sequence[int] | None = None, depth: int = 0) -> list[Node]:
+    """The groups that the plans' loops describe."""
+    nodes: list[Node] = []
+    for loop, run in groupby(
+        layers or range(len(plans)), lambda layer: plans[layer].loops[depth : depth + 1]
+    ):
+        if loop:
+            nodes.append(Group(loop[0].axis, loop[0].reverse, tuple(nest(plans, list(run), depth + 1))))
+        else:
+            nodes += run
+    return nodes
+
+
+class Graph:
+    def __init__(self, function: FuncOp) -> None:
+        self.function = function
+        self.tensors: list[Tensor] = []
+        self.layers: list[Layer] = []
+        self.index: dict[SSAValue, int] = {}
+        block = function.body.block
+        ports = list(zip(input_ports(function), block.args, strict=True))
+        self.inputs = [self._add(argument, port.name) for port, argument in ports]
+        self.nodes = self._read(block)
+        assert block.last_op is not None
+        self.outputs = [self.index[value] for value in block.last_op.operands]
+
+        state = {port.name: self.index[argument] for port, argument in ports if port.state}
+        for port, output in zip(output_ports(function), self.outputs, strict=True):
+            if port.state:
+                self._merge(self.tensors[output].root, state[port.name])
+        for index, layer in enumerate(self.layers):
+            for tensor in (*layer.inputs, layer.output):
+                self.root(tensor).last_use = index
+                self.root(tensor).shared |= layer.on_cpu
+        for tensor in (*self.inputs, *self.outputs):
+            self.root(tensor).shared = True
+        for tensor in (*self.outputs, *state.values()):
+            self.root(tensor).last_use = len(self.layers)
+
+    def root(self, tensor: int) -> Tensor:
+        return self.tensors[self.tensors[tensor].root]
+
+    def result(self, layer: int) -> Tensor:
+        return self.tensors[self.layers[layer].output]
+
+    def escapes(self, tensor: int, last: int) -> bool:
+        """Whether a tensor must be whole, given that the group of its producer ends with layer `last`."""
+        root = self.root(tensor)
+        return root.shared or root.reshaped or root.last_use > last or not root.consumers
+
+    def keeps_channels(self, layer: int, tensor: int) -> bool:
+        """Whether each channel of a layer's result reads only the same channel of one of its inputs."""
+        slides = zip(self.layers[layer].inputs, self.layers[layer].body.slides(3), strict=True)
+        same_depth = self.tensors[tensor].shape[3] == self.result(layer).shape[3]
+        return same_depth and all(slide == IN_STEP for source, slide in slides if source == tensor)
+
+    def plans(self) -> list[Plan]:
+        for layer in self.layers:
+            if layer.op.plan is None:
+                raise RabbetError("it has no plan; run choose-schedule first", layer_name(layer.op))
+        return [layer.op.plan.data for layer in self.layers if layer.op.plan]
+
+    def annotate(self, plans: Sequence[Plan], sram: int) -> None:
+        """Writes a schedule into the IR."""
+        for layer, plan in zip(self.layers, plans, strict=True):
+            layer.op.plan = PlanAttr(plan)
+        self.function.attributes[SRAM_ATTRIBUTE] = IntegerAttr(sram, i64)
+
+    def _add(self, value: SSAValue, name: str, root: int | None = None) -> int:
+        index = self.index[value] = len(self.tensors)
+        self.tensors.append(
+            Tensor(value, shape_of(value), dtype_of(value).itemsize, name, index if root is None else root)
+        )
+        return index
+
+    def _merge(self, root: int, into: int) -> None:
+        for tensor in self.tensors:
+            if tensor.root == root:
+                tensor.root = into
+
+    def _read(self, block: Block) -> list[Node]:
+        nodes: list[Node] = []
+        for op in block.ops:
+            match op:
+                case LayerOp():
+                    inputs = [self.index[value] for value in op.inputs]
+                    nodes.append(index := len(self.layers))
+                    self.layers.append(Layer(op, op.body(), inputs, self._add(op.result, layer_name(op))))
+                    self.result(index).producer = index
+                    for tensor in set(inputs):
+                        self.tensors[tensor].consumers.append(index)
+                case GroupOp():
+                    members = self._read(op.region.block)
+                    nodes.append(Group(op.axis.value.data, op.reverse is not None, tuple(members)))
+                    assert op.region.block.last_op is not None
+                    for result, yielded in zip(op.results, op.region.block.last_op.operands, strict=True):
+                        self.index[result] = self.index[yielded]
+                case ReshapeOp():
+                    source = self.root(self.index[op.input])
+                    source.reshaped = True
+                    self._add(op.result, source.name, source.root)
+                case ConstOp():
+                    self.tensors[self._add(op.result, layer_name(op))].constant = True
+                case _ if not isinstance(op, YieldOp | ReturnOp):
+                    raise RabbetError(f"{op.name} is in no layer; run form-layers first", layer_name(op))
+        return nodes

@@ -1,0 +1,119 @@
+"""Why a schedule, which a user may have edited, cannot be applied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.cascade.plan import Layout, Memory, Plan
+from rabbet.errors import RabbetError
+from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, layers_of
+from rabbet.passes.scheduling.homes import Home, homes_of
+from rabbet.targets.backends import layer_model
+from rabbet.targets.description import Target
+from rabbet.targets.model import LayerModel
+
+LONGEST_GROUP = 128
+
+
+def check_schedule(
+    graph: Graph, nodes: Sequence[Node], plans: Sequence[Plan], target: Target, needs_blocks: bool = True
+) -> None:
+    for index, layer in enumerate(graph.layers):
+        try:
+            layer.op.verify_()
+        except VerifyException as error:
+            raise _illegal(graph, index, str(error)) from error
+        if plans[index].overwrites not in (None, *range(len(layer.inputs))):
+            raise _illegal(graph, index, f"it has no input {plans[index].overwrites} to overwrite")
+    homes = homes_of(graph, plans, {})
+    for index, layer in enumerate(graph.layers):
+        model = None if layer.on_cpu else layer_model(target, layer.body)
+        for fault in _layer_faults(graph, index, plans[index], homes, model, target):
+            raise _illegal(graph, index, fault)
+        if (
+            model
+            and (needs_blocks or plans[index].block)
+            and (wrong := model.fault(plans[index].tile, plans[index].block))
+        ):
+            raise _illegal(graph, index, wrong)
+    for node in nodes:
+        for index, fault in _group_faults(graph, node, plans, outermost=True):
+            raise _illegal(graph, index, fault)
+
+
+def _illegal(graph: Graph, layer: int, fault: str) -> RabbetError:
+    return RabbetError(f"entry {layer} of the schedule is illegal: {fault}", graph.result(layer).name)
+
+
+def _layer_faults(
+    graph: Graph, index: int, plan: Plan, homes: Sequence[Home], model: LayerModel | None, target: Target
+) -> Iterator[str]:
+    layer = graph.layers[index]
+    root = graph.root(layer.output)
+    if plan.memory not in (Memory.ARENA, target.budgeted):
+        yield f"results cannot be kept in the memory '{plan.memory}' of {target.name}"
+    if plan.staging < 0:
+        yield f"staging is a number of bytes, not {plan.staging}"
+    if root.shared and (plan.memory, plan.layout) != (Memory.ARENA, Layout.NHWC):
+        yield "the CPU or the caller reads its result, which must therefore be nhwc and in the arena"
+    if root.reshaped and plan.layout != Layout.NHWC:
+        yield "its result is reshaped, and must therefore be nhwc"
+    if plan.overwrites is not None:
+        source = layer.inputs[plan.overwrites]
+        storage = homes[source].storage
+        if model is None or not model.can_overwrite(plan.overwrites) or plan.loops:
+            yield "only an elementwise layer outside any loop can overwrite an input of its own size"
+        if graph.root(source).last_use != index or graph.root(source).constant:
+            yield "the input that it overwrites is needed later"
+        if sum(graph.root(other) is graph.root(source) and other != source for other in layer.inputs):
+            yield "it also reads the input that it overwrites under another shape"
+        if (storage.memory, storage.layout) != (plan.memory, plan.layout):
+            yield f"the input that it overwrites is {storage.layout} in '{storage.memory}', but not it"
+    if model is not None:
+        for port, tensor in (*enumerate(layer.inputs), (-1, layer.output)):
+            if homes[tensor].storage.layout == Layout.NHCWB16 and not model.accepts_bricks(port):
+                yield f"it cannot address {graph.tensors[tensor].name!r} as nhcwb16"
+
+
+def _group_faults(
+    graph: Graph, node: Node, plans: Sequence[Plan], outermost: bool
+) -> Iterator[tuple[int, str]]:
+    if not isinstance(node, Group):
+        return
+    layers, last = list(layers_of(node)), last_layer(node)
+    if len(layers) > LONGEST_GROUP:
+        yield last, f"a loop holds at most {LONGEST_GROUP} layers, not {len(layers)}"
+    if not 1 <= node.axis <= 3:
+        yield last, f"a loop runs along axis 1, 2 or 3, not {node.axis}"
+    for index in layers:
+        layer = graph.layers[index]
+        for tensor in layer.inputs:
+            if graph.tensors[tensor].producer is None and graph.root(tensor).producer in layers:
+                yield index, "it reads a reshape of a result of its own loop"
+        if graph.tensors[layer.output].root != layer.output:
+            yield index, "it writes state, and so cannot be in a loop"
+        if node.axis == 3 and plans[index].tile[3] != min(plans[last].tile[3], graph.result(index).shape[3]):
+            yield index, "the layers of a loop over channels need tiles of one depth"
+        if (
+            node.axis == 3
+            and index != last
+            and not all(
+                graph.keeps_channels(reader, layer.output) for reader in graph.result(index).consumers
+            )
+        ):
+            yield (
+                index,
+                "in a loop over channels, each layer must read only its own channels of the one before",
+            )
+    if node.axis == 3 and node.reverse:
+        yield last, "a loop over channels cannot run in reverse"
+    for member in node.members[:-1]:
+        index = last_layer(member)
+        if not any(reader <= last for reader in graph.result(index).consumers):
+            yield index, "no later layer of its loop reads it"
+        if graph.escapes(graph.layers[index].output, last) and not (outermost and isinstance(member, int)):
+            yield index, "its result is needed outside an inner loop"
+    for member in node.members:
+        yield from _group_faults(graph, member, plans, outermost=False)

@@ -1,0 +1,134 @@
+"""Unrolls groups into the tiles that they run, and finds the rings that those tiles need."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+from rabbet.dialects.boxes import Box, Shape, along, extent, hull, is_empty, whole
+from rabbet.dialects.cascade.plan import Plan
+from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, layers_of
+
+
+class Step(NamedTuple):
+    """One tile of one layer."""
+
+    layer: int
+    box: Box
+    fresh: bool = False
+    """Nothing that the result's ring held before is needed again."""
+
+
+class Unrolled:
+    def __init__(self, graph: Graph, nodes: Sequence[Node], plans: Sequence[Plan]) -> None:
+        self.graph, self.plans = graph, plans
+        self.steps: list[Step] = []
+        self.rings: dict[int, Shape] = {}
+        """For each tensor that stays inside a group, how much of it is held at once."""
+        self.spans: list[range] = []
+        """The steps of each of `nodes`."""
+        for node in nodes:
+            first = len(self.steps)
+            self.run(node, whole(graph.result(last_layer(node)).shape))
+            self.spans.append(range(first, len(self.steps)))
+
+    def run(self, node: Node, box: Box) -> None:
+        if isinstance(node, Group):
+            _Interleaving(self, node, box).run()
+            return
+        ranges = (
+            [(at, min(at + size, stop)) for at in range(start, stop, size)]
+            for (start, stop), size in zip(box, self.plans[node].tile, strict=True)
+        )
+        self.steps += [Step(node, piece) for piece in product(*ranges)]
+
+    def needs(self, node: Node, box: Box, wanted: dict[int, Box] | None = None) -> dict[int, Box]:
+        """What a box of a node's result reads of each tensor, added to `wanted`."""
+        wanted = {} if wanted is None else wanted
+        wanted[self.graph.layers[last_layer(node)].output] = box
+        for index in [node] if isinstance(node, int) else reversed(list(layers_of(node))):
+            layer = self.graph.layers[index]
+            if layer.output in wanted:
+                for tensor, part in zip(
+                    layer.inputs, layer.body.input_boxes(wanted[layer.output]), strict=True
+                ):
+                    if is_empty(part):
+                        continue
+                    if part[3] != wanted[layer.output][3]:  # a ring cannot wrap along the channels
+                        part = along(part, 3, 0, self.graph.tensors[tensor].shape[3])
+                    wanted[tensor] = hull(wanted[tensor], part) if tensor in wanted else part
+        return wanted
+
+
+class _Use(NamedTuple):
+    """A read or a write of a ring, from `start` on, when it has been filled up to `filled`."""
+
+    start: int
+    filled: int
+    write: int | None = None
+    """The index of the first step that writes."""
+
+
+class _Interleaving:
+    """One run of a group. Positions count in the direction of the walk, so they only ever grow."""
+
+    def __init__(self, unrolled: Unrolled, group: Group, box: Box) -> None:
+        graph = unrolled.graph
+        self.unrolled, self.axis, self.reverse = unrolled, group.axis, group.reverse
+        self.members = {graph.layers[last_layer(member)].output: member for member in group.members}
+        *inner, self.result = self.members
+        self.whole = [tensor for tensor in inner if graph.escapes(tensor, last_layer(group))]
+        boxes = {tensor: whole(graph.tensors[tensor].shape) for tensor in self.whole}
+        wanted = unrolled.needs(group, box, boxes)
+        self.boxes = {tensor: wanted[tensor] for tensor in self.members if tensor in wanted}
+        self.filled = {tensor: self._walked(box[self.axis])[0] for tensor, box in self.boxes.items()}
+        self.uses: dict[int, list[_Use]] = defaultdict(list)
+
+    def run(self) -> None:
+        for tensor in (self.result, *self.whole):
+            self._fill(tensor, self._walked(self.boxes[tensor][self.axis])[1])
+        for tensor, uses in self.uses.items():
+            if tensor != self.result and tensor not in self.whole:
+                self._size_ring(tensor, uses)
+
+    def _walked(self, span: tuple[int, int]) -> tuple[int, int]:
+        return (-span[1], -span[0]) if self.reverse else span
+
+    def _fill(self, tensor: int, stop: int) -> None:
+        unrolled, member = self.unrolled, self.members[tensor]
+        layer = last_layer(member)
+        while (start := self.filled[tensor]) < stop:
+            end = min(start + unrolled.plans[layer].tile[self.axis], stop)
+            piece = along(self.boxes[tensor], self.axis, *self._walked((start, end)))
+            needs = unrolled.needs(member, piece)
+            # The latest producer goes first: it may need more of the earlier ones than this member does.
+            reads = [
+                (source, self._walked(needs[source][self.axis]))
+                for source in sorted(needs, reverse=True)
+                if source in self.boxes and source != tensor
+            ]
+            for source, span in reads:
+                self._fill(source, span[1])
+            for source, span in reads:
+                self.uses[source].append(_Use(span[0], self.filled[source]))
+            first = len(unrolled.steps)
+            unrolled.run(member, piece)
+            while unrolled.steps[first].layer != layer:
+                first += 1
+            self.uses[tensor].append(_Use(start, end, first))
+            self.filled[tensor] = end
+
+    def _size_ring(self, tensor: int, uses: list[_Use]) -> None:
+        steps, rings = self.unrolled.steps, self.unrolled.rings
+        ring = list(extent(self.boxes[tensor]))
+        ring[self.axis] = max(use.filled - use.start for use in uses)
+        rings[tensor] = tuple(map(max, ring, rings.get(tensor, ring)))
+        oldest_needed = math.inf
+        for use in reversed(uses):
+            if use.write is None:
+                oldest_needed = min(oldest_needed, use.start)
+            elif oldest_needed >= use.start:
+                steps[use.write] = steps[use.write]._replace(fresh=True)

@@ -1,0 +1,139 @@
+"""Cuts a layer's parts down to one tile, and points them at its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rabbet.dialects.boxes import Box, Shape
+from rabbet.dialects.cascade.plan import Layout
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, FeatureMap, Function, Kernel, Span, Triple
+from rabbet.dialects.ethosu.shram import divide_banks
+from rabbet.dialects.mem.buffers import BRICK, BufferType, Storage
+from rabbet.errors import RabbetError
+from rabbet.targets.ethosu.model import EthosuLayer
+from rabbet.targets.ethosu.parts import Part, View
+
+Range = tuple[int, int]
+
+
+class Placed(NamedTuple):
+    """A buffer of one image, at an address."""
+
+    region: int
+    address: int
+    storage: Storage
+    held: Shape
+    strides: Shape
+    element_bytes: int
+
+    @classmethod
+    def of(cls, type: BufferType, region: int, address: int) -> Placed:
+        return cls(region, address, type.storage.data, type.held[1:], type.strides[1:], type.element_bytes)
+
+
+class KernelMaker:
+    """Makes the kernels of one layer. `buffers` are its inputs, and last its result."""
+
+    def __init__(self, layer: EthosuLayer, block: Shape, buffers: Sequence[Placed]) -> None:
+        self.layer, self.block, self.buffers = layer, block, buffers
+        self._blocks: dict[tuple[Function, int, Triple], Triple] = {}
+
+    def kernels(self, box: Box, sections: Sequence[Span], table: int | None) -> Iterator[Kernel]:
+        """`sections` are the scale records and the weights of each core in turn."""
+        for part in self.layer.selection.parts:
+            ranges = [_inside(part.ofm, axis, box[1 + part.ofm.axes[axis]]) for axis in range(3)]
+            if all(start < stop for start, stop in ranges):
+                yield self._kernel(part, ranges, sections, table)
+
+    def _kernel(
+        self, part: Part, ranges: Sequence[Range], sections: Sequence[Span], table: int | None
+    ) -> Kernel:
+        f, ifm_shape = part.function, part.ifm.view.shape
+        shape = ranges[0][1] - ranges[0][0], ranges[1][1] - ranges[1][0], ranges[2][1] - ranges[2][0]
+        read, before, after = [], [], []
+        for axis, (start, stop) in enumerate(ranges[:2]):
+            first = start * f.stride[axis] - part.pad[axis]
+            end = (stop - 1) * f.stride[axis] - part.pad[axis] + f.span(axis)
+            read.append((max(first, 0), min(end, ifm_shape[axis])))
+            before.append(read[-1][0] - first)
+            after.append(end - read[-1][1])
+        read.append((0, ifm_shape[2]) if f.kind in DEPTH_MIXING else ranges[2])
+        pad = before[0], before[1], after[0], after[1]
+
+        ifm2, broadcast = None, (False, False, False)
+        if part.ifm2:
+            view = part.ifm2.view
+            broadcast = (
+                view.shape[0] < part.ofm.shape[0],
+                view.shape[1] < part.ofm.shape[1],
+                view.shape[2] < part.ofm.shape[2],
+            )
+            second = [(0, 1) if repeated else span for repeated, span in zip(broadcast, ranges, strict=True)]
+            ifm2 = _feature_map(self.buffers[part.ifm2.input], view, second)
+
+        npu, block, depth = self.layer.target.npu, self._block(part, shape), read[2][1] - read[2][0]
+        banks = divide_banks(npu, f, block, shape[0], depth, self.layer.part_kernel, table is not None)
+        if banks is None:
+            raise RabbetError(f"a block of {list(block)} does not fit the SHRAM")
+        return Kernel(
+            part.function_for(pad),
+            shape,
+            depth,
+            _feature_map(self.buffers[part.ifm.input], part.ifm.view, read),
+            _feature_map(self.buffers[-1], part.ofm, ranges),
+            block,
+            banks,
+            ifm2,
+            broadcast,
+            pad,
+            self.layer.part_kernel,
+            tuple(sections[1::2]),
+            tuple(sections[::2]),
+            table,
+        )
+
+    def _block(self, part: Part, shape: Triple) -> Triple:
+        if self.block:
+            return self.block[0], self.block[1], self.block[2]
+        key = part.function, part.ifm.input, shape
+        if key not in self._blocks:
+            self._blocks[key] = self.layer.block_for(
+                part, shape, tuple(buffer.storage for buffer in self.buffers)
+            )
+        return self._blocks[key]
+
+
+def _inside(view: View, axis: int, span: Range) -> Range:
+    """The indices along one of a view's axes that fall in a range of the tensor."""
+    origin, step = view.start[view.axes[axis]], view.steps[axis]
+    low, high = (
+        (span[0] - origin, span[1] - origin) if step > 0 else (origin + 1 - span[1], origin + 1 - span[0])
+    )
+    return max(-(-low // abs(step)), 0), min(-(-high // abs(step)), view.shape[axis])
+
+
+def _feature_map(buffer: Placed, view: View, ranges: Sequence[Range]) -> FeatureMap:
+    """Where a ring wraps, the rest of the rows or columns become another of the four rectangles."""
+    bricks = buffer.storage.layout == Layout.NHCWB16
+    offsets, sizes = [], []
+    for axis, (start, stop) in enumerate(ranges):
+        walked, step = view.axes[axis], view.steps[axis]
+        held, stride = buffer.held[walked], buffer.strides[walked]
+        place = (view.start[walked] + start * step) % held
+        before_wrap = min(stop - start, -(-(held - place) // step) if step > 0 else place // -step + 1)
+        wrapped = (place + before_wrap * step) % held * stride if before_wrap < stop - start else None
+        offsets.append((place // BRICK * stride if bricks and walked == 2 else place * stride, wrapped))
+        sizes.append(before_wrap)
+    base = buffer.address + offsets[2][0]
+    bases = [0 if y is None or x is None else base + y + x for y in offsets[0] for x in offsets[1]]
+    strides = [buffer.strides[walked] * step for walked, step in zip(view.axes, view.steps, strict=True)]
+    depth_stride = strides[2] if bricks else buffer.element_bytes
+    return FeatureMap(
+        buffer.region,
+        (bases[0], bases[1], bases[2], bases[3]),
+        (strides[0], strides[1], depth_stride),
+        (sizes[0], sizes[0]),
+        sizes[1],
+        bricks,
+    )

@@ -1,0 +1,252 @@
+"""One layer on an Ethos-U: which blocks suit its tiles, what they cost, and its packed weights."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.body import Body
+from rabbet.dialects.cascade.plan import Layout, Memory
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, POOLS, Function, Kind, Triple
+from rabbet.dialects.ethosu.shram import LARGEST_BLOCK, Sizes, ceil_div, divide_banks, shares_table_banks
+from rabbet.dialects.mem.buffers import BRICK
+from rabbet.dialects.npu.types import Array, dtype_of, shape_of
+from rabbet.targets.description import Target
+from rabbet.targets.ethosu.blocks import block_choices, block_steps, prefers_part_kernel
+from rabbet.targets.ethosu.cost import (
+    LARGEST_BLOCKDEP,
+    SCALE_RECORD_BYTES,
+    Access,
+    Job,
+    drain_penalty,
+    kernel_cost,
+)
+from rabbet.targets.ethosu.parts import Part, View
+from rabbet.targets.ethosu.select import select
+from rabbet.targets.ethosu.weights import estimate_bytes, pack
+from rabbet.targets.model import Blob, Prices, Storages, Work
+
+COMMAND_BYTES = 104
+"""About what it takes to set the registers for a kernel, after one of another layer."""
+BUS_WORTH = 0.05
+"""Of a cycle on any bus, beside a cycle of the kernel's own: transfers could have used it."""
+
+
+class _Demand(NamedTuple):
+    """A `Work` whose figures may be arrays."""
+
+    compute: Sizes
+    traffic: dict[str, Sizes]
+    drain: Sizes
+    weight_passes: Sizes
+
+
+class EthosuLayer:
+    """Implements `rabbet.targets.model.LayerModel`."""
+
+    def __init__(self, target: Target, body: Body) -> None:
+        self.target = target
+        self.selection = select(body)
+        self.table = self.selection.table
+        self._tensors = [*body.arguments, body.result]
+        self._shape = body.shape[1:]
+        self._first = self.selection.parts[0]
+        self.part_kernel = prefers_part_kernel(self._first.function, self._first.ifm.view.shape[2])
+
+    @cached_property
+    def weight_bytes(self) -> Array:
+        weights = self.selection.weights
+        if weights is None:
+            return np.zeros(self._shape[2])
+        total = estimate_bytes(self.target.npu, self._first.function, weights, self.part_kernel)
+        flat = weights.values.reshape(len(weights.values), -1)
+        shares = np.count_nonzero(flat, axis=1) + flat.shape[1] / 64
+        estimate: Array = total * shares / shares.sum() + SCALE_RECORD_BYTES
+        return estimate
+
+    def accepts_bricks(self, port: int) -> bool:
+        for part in self.selection.parts:
+            sources = [source.view for source in (part.ifm, part.ifm2) if source and source.input == port]
+            if sources and part.function.kind == Kind.SUM:
+                return False
+            for view in [part.ofm] if port == -1 else sources:
+                if view.axes != (0, 1, 2) or view.steps[1:] != (1, 1) or view.start[2] % BRICK:
+                    return False
+        return True
+
+    def can_overwrite(self, input: int) -> bool:
+        part, plain = self._first, View((self._shape[0], self._shape[1], self._shape[2]))
+        f, sources = part.function, [s.view for s in (part.ifm, part.ifm2) if s and s.input == input]
+        pointwise = f.kind in ELEMENTWISE or (f.kind in POOLS - DEPTH_MIXING and f.taps == f.stride == (1, 1))
+        before, after = self._tensors[input], self._tensors[-1]
+        same = shape_of(before) == shape_of(after) and dtype_of(before).itemsize == dtype_of(after).itemsize
+        return pointwise and same and all(view == plain for view in [part.ofm, *sources])
+
+    def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
+        totals = [Prices(np.zeros_like(tiles), np.zeros(len(tiles)), np.zeros(len(tiles))) for _ in weights]
+        for part, count in self._distinct_parts():
+            shapes, share = self._part_shapes(part, tiles.T)
+            for total, (blocks, cycles, spare) in zip(
+                totals, self._best(part, shapes, storages, weights), strict=True
+            ):
+                total.cycles[:] += count * share * cycles
+                total.spare[:] += count * share * spare
+                total.blocks[:] = blocks.T * (len(self.selection.parts) == 1)
+        return totals
+
+    def block_for(self, part: Part, shape: Triple, storages: Storages) -> Triple:
+        """The best block for one kernel of a layer whose plan names none."""
+        ((blocks, _, _),) = self._best(part, np.array(shape)[:, None], storages, [Memory.CONSTANTS])
+        height, width, depth = blocks[:, 0].tolist()
+        return height, width, depth
+
+    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work:
+        compute, drain, passes, traffic = 0.0, 0.0, 0, defaultdict[str, float](float)
+        for part, count in self._distinct_parts():
+            shapes, share = self._part_shapes(part, np.array(tile[1:]))
+            shape = tuple(shapes.tolist())
+            (demand,) = self._demands(
+                part, shape, block or self.block_for(part, shape, storages), storages, [weights], 0
+            )
+            compute += float(count * share * demand.compute)
+            drain, passes = max(drain, float(demand.drain)), int(demand.weight_passes)
+            for device, size in demand.traffic.items():
+                traffic[device] += float(count * share * size)
+        return Work(compute, dict(traffic), drain, passes)
+
+    def fault(self, tile: Shape, block: Shape) -> str | None:
+        npu, part = self.target.npu, self._first
+        if not block:
+            return "a layer with weights needs a block" if self.selection.weights else None
+        if len(self.selection.parts) > 1:
+            return "it takes several kernels, which choose their own blocks"
+        limits = zip(block, block_steps(npu, part.function), LARGEST_BLOCK, strict=False)
+        if len(block) != 3 or any(size % step or not 0 < size <= most for size, step, most in limits):
+            steps = list(block_steps(npu, part.function))
+            return f"a block is a multiple of {steps} up to {list(LARGEST_BLOCK)}, not {list(block)}"
+        if block[2] < min(tile[3], self._shape[2]) and block[2] % BRICK:
+            return f"blocks that split the channels are a multiple of {BRICK} deep, not {block[2]}"
+        if not self._fits(block, min(tile[1], self._shape[0]), self.table is not None):
+            return f"a block of {list(block)} does not fit the {npu.banks} banks of the SHRAM"
+        return None
+
+    @property
+    def destroys_tables(self) -> bool:
+        return shares_table_banks(self.target.npu) and self.table is None
+
+    def pack(self, slices: Sequence[tuple[int, int]], block: Shape) -> list[Blob]:
+        weights = self.selection.weights
+        if weights is None:
+            return []
+        packed = pack(self.target.npu, self._first.function, weights, slices, block[2], self.part_kernel)
+        return [Blob(piece.data, piece.sections) for piece in packed]
+
+    def _fits(self, block: Shape, height: int, has_table: bool) -> bool:
+        part, shape = self._first, (block[0], block[1], block[2])
+        depth = part.ifm.view.shape[2]
+        return bool(
+            divide_banks(self.target.npu, part.function, shape, height, depth, self.part_kernel, has_table)
+        )
+
+    def _distinct_parts(self) -> list[tuple[Part, int]]:
+        """Parts that differ only in where they start cost the same."""
+        alike: dict[tuple[Function, int, Triple, Triple], list[Part]] = defaultdict(list)
+        for part in self.selection.parts:
+            alike[part.function, part.ifm.input, part.ifm.view.shape, part.ofm.shape].append(part)
+        return [(parts[0], len(parts)) for parts in alike.values()]
+
+    def _part_shapes(self, part: Part, tiles: Array) -> tuple[Array, Sizes]:
+        """What a part computes of each tile, and in what share of the tiles it has anything to do."""
+        view = part.ofm
+        shapes = np.stack(
+            [
+                np.minimum(size, ceil_div(tiles[axis], abs(step)))
+                for size, axis, step in zip(view.shape, view.axes, view.steps, strict=True)
+            ]
+        )
+        return shapes, np.prod(view.shape) / shapes.prod(0) * tiles.prod(0) / np.prod(self._shape)
+
+    def _best(
+        self, part: Part, shapes: Array, storages: Storages, weights: Sequence[Memory]
+    ) -> list[tuple[Array, Array, Array]]:
+        """For each place of the weights: the best block for each shape, its cycles, and its spare bytes."""
+        depth = part.ifm.view.shape[2]
+        owners, blocks = block_choices(self.target.npu, part.function, shapes, depth, self.table is not None)
+        tried = shapes[:, owners]
+        size = tried[2] * self.weight_bytes.mean()
+        firsts, found = np.flatnonzero(np.diff(owners, prepend=-1)), []
+        devices = self.target.devices
+        ends = self.target.roles.constants, self.target.device_name(self.target.budgeted)
+        for demand in self._demands(part, tuple(tried), tuple(blocks), storages, weights, size):
+            busy = [moved / devices[name].bytes_per_cycle for name, moved in demand.traffic.items()]
+            # Slices of one stripe do not depend on each other, so only the first waits for a drain.
+            cycles = np.max(np.broadcast_arrays(demand.compute, *busy), axis=0)
+            cycles += demand.drain * tried[2] / part.ofm.shape[2]
+            best = np.lexsort((cycles + BUS_WORTH * sum(busy), owners))[firsts]
+            source, destination = (
+                cycles * devices[name].bytes_per_cycle - demand.traffic[name] for name in ends
+            )
+            found.append((blocks[:, best], cycles[best], np.minimum(source, destination)[best]))
+        return found
+
+    def _demands(
+        self,
+        part: Part,
+        shape: Any,
+        block: Any,
+        storages: Storages,
+        weights: Sequence[Memory],
+        weight_bytes: Sizes,
+    ) -> list[_Demand]:
+        f, target = part.function, self.target
+        height, width = (
+            np.minimum((shape[axis] - 1) * f.stride[axis] + f.span(axis), part.ifm.view.shape[axis])
+            for axis in range(2)
+        )
+        depth = part.ifm.view.shape[2] if f.kind in DEPTH_MIXING else shape[2]
+        ports = [(part.ifm.input, part.ifm.view), (-1, part.ofm)]
+        ports += [(part.ifm2.input, part.ifm2.view)] if part.ifm2 else []
+        ifm, ofm, *ifm2 = (self._access(port, view, storages) for port, view in ports)
+        job = Job(
+            f, shape, (height, width, depth), block, self.part_kernel, ifm, ofm, ifm2[0] if ifm2 else None
+        )
+        job = job._replace(
+            ifm2_is_one_element=part.ifm2 is not None and part.ifm2.view.shape == (1, 1, 1),
+            has_table=self.table is not None,
+        )
+        positions = ceil_div(shape[0], block[0]) * ceil_div(shape[1], block[1])
+        demands = []
+        for memory in weights:
+            cost = kernel_cost(
+                target, job._replace(scale_latency=target.device(memory).read_latency), penalties=True
+            )
+            traffic: dict[str, Sizes] = Counter({target.roles.constants: COMMAND_BYTES})
+            for (port, _), size in zip(
+                ports, (cost.ifm_bytes, cost.ofm_bytes, cost.ifm2_bytes), strict=False
+            ):
+                name = target.device_name(storages[port].memory)
+                traffic[name] = traffic[name] + size
+            if self.selection.weights:
+                # Scale records are read once, however often the weights that they are packed with are.
+                name, spared = (
+                    target.device_name(memory),
+                    SCALE_RECORD_BYTES * shape[2] * (cost.weight_passes - 1),
+                )
+                traffic[name] = traffic[name] + weight_bytes * cost.weight_passes - spared
+            drain = drain_penalty(cost, np.minimum(positions - 1, LARGEST_BLOCKDEP))
+            demands.append(_Demand(cost.compute, traffic, drain, cost.weight_passes))
+        return demands
+
+    def _access(self, port: int, view: View, storages: Storages) -> Access:
+        tensor, storage = self._tensors[port], storages[port]
+        pitch = (
+            np.prod(shape_of(tensor)[view.axes[1] + 2 :], dtype=int)
+            * abs(view.steps[1])
+            * dtype_of(tensor).itemsize
+        )
+        return Access(self.target.device(storage.memory), storage.layout == Layout.NHCWB16, int(pitch))

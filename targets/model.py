@@ -1,0 +1,67 @@
+"""What the scheduler, the DMA planner and the packer ask of a target about one layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.mem.buffers import Storage
+from rabbet.dialects.npu.types import Array
+
+Storages = tuple[Storage, ...]
+"""Of a layer's inputs, and last of its result."""
+
+
+class Prices(NamedTuple):
+    """For each of some tile shapes, the best block and what a tile then costs."""
+
+    blocks: Array
+    cycles: Array
+    spare: Array
+    """Bytes that a DMA could fetch meanwhile, from the constant memory to the budgeted one."""
+
+
+class Work(NamedTuple):
+    """One tile's demands on a `Timeline`."""
+
+    compute: float
+    traffic: dict[str, float]
+    drain: float
+    weight_passes: int
+    """How often the weights are read. `traffic` leaves them out."""
+
+
+class Blob(NamedTuple):
+    data: bytes
+    sections: tuple[int, ...]
+
+
+class LayerModel(Protocol):
+    @property
+    def weight_bytes(self) -> Array:
+        """An estimate for each channel of the result. All zero without weights."""
+
+    @property
+    def table(self) -> bytes | None: ...
+
+    def accepts_bricks(self, port: int) -> bool:
+        """Whether an input, or with -1 the result, may have the layout NHCWB16."""
+
+    def can_overwrite(self, input: int) -> bool:
+        """Whether the result may take the place of an input, element for element."""
+
+    def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
+        """For rows of height, width and depth, with the weights read from each of some memories."""
+
+    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work: ...
+
+    def fault(self, tile: Shape, block: Shape) -> str | None:
+        """Why the hardware cannot run such tiles with such a block."""
+
+    @property
+    def destroys_tables(self) -> bool: ...
+
+    def pack(self, slices: Sequence[tuple[int, int]], block: Shape) -> list[Blob]:
+        """The weights for each range of channels, as the hardware reads them."""
