@@ -1,0 +1,80 @@
+"""The whole pipeline for an Ethos-U, which `rabbet compile` and `rabbet-opt` both run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass, PassPipeline
+
+from rabbet.dialects.cascade.ops import GroupOp, LayerOp
+from rabbet.dialects.ethosu.ops import StreamOp
+from rabbet.dialects.mem.ops import InputOp, OutputOp
+from rabbet.dialects.mem.pools import PoolOp
+from rabbet.dialects.npu.signature import functions
+from rabbet.lowering.cascade_to_mem import CascadeToMem
+from rabbet.lowering.ethosu_to_registers import EthosuToRegisters
+from rabbet.lowering.mem_to_ethosu import MemToEthosu
+from rabbet.passes.allocate import Allocate
+from rabbet.passes.apply_schedule import ApplySchedule
+from rabbet.passes.attach_target import AttachTarget
+from rabbet.passes.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.choose_schedule import ChooseSchedule
+from rabbet.passes.drop_repeated_writes import DropRepeatedWrites
+from rabbet.passes.form_layers import FormLayers
+from rabbet.passes.insert_dma import InsertDma
+from rabbet.passes.insert_waits import InsertWaits
+from rabbet.passes.legalize_ethosu import LegalizeEthosu
+from rabbet.passes.load_schedule import LoadSchedule
+from rabbet.passes.pack_parameters import PackParameters
+
+
+@dataclass(frozen=True)
+class NpuToEthosu(ModulePass):
+    """Runs every pass from `npu` operators to register commands, or those that the module still needs."""
+
+    name = "npu-to-ethosu"
+    target: str | None = None
+    sram: int | None = None
+    optimize: str = "speed"
+    max_cycles: int | None = None
+    schedule: str | None = None
+    allow_approximate: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        PassPipeline(tuple(self.passes(op))).apply(ctx, op)
+
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        ops = [op for function in functions(module) for op in function.body.ops]
+
+        def has(*kinds: type[Operation]) -> bool:
+            return any(isinstance(op, kinds) for op in ops)
+
+        streams = [op for op in ops if isinstance(op, StreamOp)]
+        scheduler = (
+            LoadSchedule(self.schedule) if self.schedule else ChooseSchedule(self.optimize, self.max_cycles)
+        )
+        # Each pass comes with the sign that the module has been through it, if it leaves one.
+        stages: list[tuple[ModulePass, bool]] = [
+            (CanonicalizeNpu(), False),
+            (LegalizeEthosu(self.allow_approximate), False),
+            (FormLayers(), has(LayerOp)),
+            (
+                scheduler,
+                any(isinstance(op, LayerOp) and op.plan for op in ops),
+            ),
+            (ApplySchedule(), has(GroupOp)),
+            (CascadeToMem(), has(InputOp, OutputOp)),
+            (PackParameters(), False),
+            (Allocate(), has(PoolOp)),
+            (InsertDma(), False),
+            (MemToEthosu(), bool(streams)),
+            (InsertWaits(), any(stream.synchronized for stream in streams)),
+            (EthosuToRegisters(), any(stream.holds_commands() for stream in streams)),
+            (DropRepeatedWrites(), False),
+        ]
+        done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
+        attach = [AttachTarget(self.target, self.sram)] if self.target else []
+        return [*attach, *(stage for stage, _ in stages[done:])]

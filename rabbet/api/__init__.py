@@ -1,0 +1,1 @@
+"""The library: what the commands do, as functions that print nothing."""

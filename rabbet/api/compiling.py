@@ -1,0 +1,190 @@
+"""Compiling a model, and what came of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from io import StringIO
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.printer import Printer
+
+from rabbet.dialects.cascade.ops import LayerOp
+from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
+from rabbet.dialects.ethosu.ops import streams
+from rabbet.dialects.ethosu.registers import decode_stream
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import AllocOp, DefineOp
+from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
+from rabbet.frontend.mlir import parse_ir
+from rabbet.lowering.ethosu_to_tflite import emit_tflite
+from rabbet.lowering.npu_to_ethosu import NpuToEthosu
+from rabbet.passes.apply_schedule import ApplySchedule
+from rabbet.passes.quantize.calibration import LayerError
+from rabbet.passes.scheduling.files import Entry, Schedule
+from rabbet.passes.scheduling.graph import Graph
+from rabbet.sim.calibrating import Prepared, prepare, require_quantized
+from rabbet.targets.description import Target, attach, load_target, target_of
+from rabbet.targets.ethosu.limits import ERROR_STEPS
+from rabbet.targets.ethosu.timeline import estimate
+
+Model = str | PathLike[str] | bytes | ModuleOp
+
+
+@dataclass(frozen=True)
+class CpuLayer:
+    name: str
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Approximation:
+    layer: str
+    steps: int
+    """How many codes its result may be from TFLite Micro's."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Sizes are in bytes. Cycles are estimates, and leave out the layers on the CPU."""
+
+    data: bytes = field(repr=False)
+    """The `.tflite` file."""
+    module: ModuleOp = field(repr=False)
+    """The IR after the last pass."""
+    schedule: Schedule | None = field(repr=False)
+    """Absent if the model was IR that had been scheduled already."""
+    approximations: list[Approximation] = field(repr=False)
+    quantization_errors: list[LayerError] = field(repr=False)
+    """What calibration cost each layer."""
+
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.module)
+
+    @property
+    def sram(self) -> int:
+        return self._used(self.target.budgeted)
+
+    @property
+    def arena(self) -> int:
+        """The same as `sram`, unless the target has a fast memory beside a slow arena."""
+        return self._used(Memory.ARENA)
+
+    @property
+    def flash(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def cycles(self) -> int:
+        decoded = (decode_stream(stream.npu.data, stream.words()) for stream in streams(self.module))
+        return sum(
+            estimate(self.target, ((i.instruction, i.fetched) for i in found)).cycles for found in decoded
+        )
+
+    @property
+    def milliseconds(self) -> float:
+        return self.cycles / self.target.clock_mhz / 1000
+
+    @property
+    def npu_layers(self) -> list[str]:
+        """The names of the model's layers that left any work for the NPU."""
+        return list(
+            dict.fromkeys(layer_name(op) for stream in streams(self.module) for op in stream.region.ops)
+        )
+
+    @property
+    def cpu_layers(self) -> list[CpuLayer]:
+        return [
+            CpuLayer(layer_name(op), op.body().operators[0].name.removeprefix("npu."), op.cpu.data)
+            for op in functions(self.module)[0].body.ops
+            if isinstance(op, DefineOp) and op.cpu
+        ]
+
+    def ir(self) -> str:
+        text = StringIO()
+        Printer(text, print_debuginfo=True).print_op(self.module)
+        return text.getvalue() + "\n"
+
+    def _used(self, memory: Memory) -> int:
+        buffers = [op for op in functions(self.module)[0].body.ops if isinstance(op, AllocOp)]
+        ends = (op.address + type_of(op.buffer).size for op in buffers if type_of(op.buffer).memory == memory)
+        return max(ends, default=0)
+
+
+def compile(
+    model: Model,
+    target: str | PathLike[str] | Target,
+    *,
+    sram: int | None = None,
+    optimize: Literal["speed", "memory"] = "speed",
+    max_cycles: int | None = None,
+    schedule: str | PathLike[str] | None = None,
+    allow_approximate: bool = False,
+    calibrate: str | PathLike[str] | None = None,
+    precision: Precision = "int8",
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    cut: Sequence[str] = (),
+    nhwc: bool = False,
+    input_type: EndType | None = None,
+    output_type: EndType | None = None,
+) -> Compiled:
+    """Compiles a TFLite or ONNX model, or IR from any stage. The options are those of `rabbet compile`.
+
+    `target` is a built-in name or a TOML file. Raises `RabbetError` if the model is refused.
+    """
+    shapes = tuple((name, tuple(shape)) for name, shape in (input_shapes or {}).items())
+    recipe = Recipe(shapes, tuple(cut), nhwc, input_type, output_type, precision)
+    module, errors = _load(model, recipe, Path(calibrate) if calibrate else None)
+    require_quantized(module)
+    file = str(schedule) if schedule else None
+    attach(module, target if isinstance(target, Target) else load_target(str(target)), sram)
+    pipeline = NpuToEthosu(None, None, optimize, max_cycles, file, allow_approximate)
+    context, chosen, approximations = Context(), None, []
+    for stage in pipeline.passes(module):
+        if isinstance(stage, ApplySchedule):
+            chosen, approximations = _schedule_of(module), _approximations(module)
+        stage.apply(context, module)
+    return Compiled(emit_tflite(module), module, chosen, approximations, errors)
+
+
+def _load(model: Model, recipe: Recipe, calibration: Path | None) -> Prepared:
+    if isinstance(model, bytes):
+        return prepare(model, recipe, calibration)
+    if not isinstance(model, ModuleOp) and Path(model).suffix.lower() != ".mlir":
+        return prepare(Path(model), recipe, calibration)
+    if calibration or recipe != Recipe():
+        raise RabbetError("shapes, cuts, types and calibration apply to a .tflite or .onnx model, not to IR")
+    return Prepared(
+        model.clone() if isinstance(model, ModuleOp) else parse_ir(Path(model).read_bytes(), str(model)), []
+    )
+
+
+def _approximations(module: ModuleOp) -> list[Approximation]:
+    layers = [op for op in functions(module)[0].body.ops if isinstance(op, LayerOp)]
+    bounds = ((layer_name(layer), layer.attributes.get(ERROR_STEPS)) for layer in layers)
+    return list(
+        {
+            name: Approximation(name, steps.value.data)
+            for name, steps in bounds
+            if isinstance(steps, IntegerAttr)
+        }.values()
+    )
+
+
+def _schedule_of(module: ModuleOp) -> Schedule:
+    graph = Graph(functions(module)[0])
+    sram = graph.function.attributes.get(SRAM_ATTRIBUTE)
+    entries = (
+        Entry(graph.result(i).name, graph.result(i).shape, plan) for i, plan in enumerate(graph.plans())
+    )
+    return Schedule(1, sram.value.data if isinstance(sram, IntegerAttr) else 0, tuple(entries))

@@ -1,0 +1,170 @@
+"""The interpreter's `mem`, `dma` and `ethosu` levels.
+
+Buffers are real bytes, shared as their offsets say, so a wrong ring, offset or wait gives a wrong result.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from rabbet.dialects.boxes import Box, is_empty, slices, whole
+from rabbet.dialects.cascade import plan
+from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
+from rabbet.dialects.ethosu.ops import StreamOp
+from rabbet.dialects.mem.buffers import BRICK, BufferType, type_of
+from rabbet.dialects.mem.ops import (
+    ComputeOp,
+    ConstantOp,
+    DefineOp,
+    InputOp,
+    OutputOp,
+    StorageOp,
+    ViewOp,
+    owner_of,
+)
+from rabbet.dialects.mem.pools import PoolOp
+from rabbet.dialects.npu.base import array_of, layer_name
+from rabbet.dialects.npu.types import Array, dtype_of
+from rabbet.errors import RabbetError
+from rabbet.sim.ethosu import Memory, Region, Stream
+from rabbet.sim.ethosu.memory import State as ByteState
+from rabbet.sim.interpreter import State, execute, real_zeros
+from rabbet.targets.ethosu.timeline import REGIONS
+
+POISON = 0xA5
+"""Fills bytes that nothing may rely on."""
+
+
+def _memory(state: State, block: Block, role: plan.Memory) -> Memory:
+    """One for each role, large enough for every buffer that has an offset in it."""
+    key: Any = block, role
+    if key not in state.values:
+        placed = [op for op in block.ops if isinstance(op, StorageOp) and op.offset is not None]
+        ends = [op.address + type_of(op.buffer).size for op in placed if type_of(op.buffer).memory == role]
+        state.values[key] = Memory(max(ends, default=0))
+    memory: Memory = state.values[key]
+    return memory
+
+
+def _elements(data: Array, type: BufferType, box: Box) -> tuple[Array, tuple[Array, ...]]:
+    """A buffer's bytes as elements, and the index that selects a box of its tensor."""
+    elements = data.view(dtype_of(type.tensor))
+    index = np.ix_(
+        *(np.arange(start, stop) % held for (start, stop), held in zip(box, type.held, strict=True))
+    )
+    if type.layout == plan.Layout.NHWC:
+        return elements.reshape(type.held), index
+    batch, row, column, channel = index
+    bricks = elements.reshape(*type.held[:2], -1, type.held[2], BRICK)
+    return bricks, (batch, row, channel // BRICK, column, channel % BRICK)
+
+
+def _read(state: State, buffer: SSAValue, box: Box) -> Array:
+    """The whole tensor, of which only the box is filled in."""
+    type = type_of(buffer)
+    tensor = np.zeros(type.shape, dtype_of(type.tensor))
+    if not is_empty(box):
+        elements, index = _elements(state.values[buffer].data, type, box)
+        tensor[slices(box)] = elements[index]
+    return tensor
+
+
+@execute.register
+def _no_effect(op: PoolOp | ReserveOp, state: State) -> None:
+    pass
+
+
+@execute.register
+def _storage(op: StorageOp, state: State) -> None:
+    assert op.parent is not None
+    type = type_of(op.buffer)
+    if op.offset is None:
+        region = Memory(type.size).whole()
+    else:
+        region = Region(_memory(state, op.parent, type.memory), op.address, type.size)
+    state.values[op.buffer] = region
+    if isinstance(op, ConstantOp):
+        region.store(array_of(op.value))
+
+
+@execute.register
+def _view(op: ViewOp, state: State) -> None:
+    state.values[op.buffer] = state.values[op.source]
+
+
+@execute.register
+def _define(op: DefineOp, state: State) -> None:
+    state.values[op.layer] = op.body()
+
+
+def _given_ports(op: Operation, state: State) -> list[InputOp]:
+    """The inputs that the caller gave: all of them, or those that are not state."""
+    assert op.parent is not None
+    ports = [port for port in op.parent.ops if isinstance(port, InputOp)]
+    given = ports if len(ports) == len(state.inputs) else [port for port in ports if not port.port.data.state]
+    if len(given) != len(state.inputs):
+        raise RabbetError(f"the model takes {len(given)} inputs, not {len(state.inputs)}")
+    return given
+
+
+@execute.register
+def _input(op: InputOp, state: State) -> None:
+    type, given = type_of(op.buffer), _given_ports(op, state)
+    array = np.asarray(state.inputs[given.index(op)]) if op in given else real_zeros(type.tensor)
+    if (array.shape, array.dtype) != (type.shape, dtype_of(type.tensor)):
+        wanted = f"{dtype_of(type.tensor)} {list(type.shape)}"
+        raise RabbetError(
+            f"input {op.port.data.name!r} must be {wanted}, not {array.dtype} {list(array.shape)}"
+        )
+    state.values[op.buffer].store(array)
+
+
+@execute.register
+def _output(op: OutputOp, state: State) -> None:
+    if not op.port.data.state or any(port.port == op.port for port in _given_ports(op, state)):
+        state.outputs.append(_read(state, op.buffer, whole(type_of(op.buffer).shape)))
+
+
+@execute.register
+def _compute(op: ComputeOp, state: State) -> None:
+    body, destination = state.values[op.layer], state.values[op.destination]
+    for parameter in op.parameters:
+        # The layer holds its own weights, so all there is to check is that their copy is intact.
+        start = next((use.operation for use in parameter.uses if isinstance(use.operation, StartOp)), None)
+        original = owner_of(start.source if start else parameter)
+        if not np.array_equal(state.values[parameter].data, state.values[original.buffer].data):
+            raise RabbetError("a tile reads weights or a table that have been overwritten", layer_name(op))
+    boxes = body.input_boxes(op.box)
+    inputs = [_read(state, source, box) for source, box in zip(op.inputs, boxes, strict=True)]
+    if op.definition.cpu is None:
+        result = body.evaluate_box(op.box, *inputs)
+    else:
+        (result,) = state.run(op.definition.region.block, inputs)
+        destination.state[:] = ByteState.VALID
+    if op.tile.data.fresh:
+        destination.data[:] = POISON
+    elements, index = _elements(destination.data, type_of(op.destination), op.box)
+    elements[index] = result
+
+
+@execute.register
+def _start(op: StartOp, state: State) -> None:
+    """The bytes land only at the wait."""
+    state.values[op.destination].data[:] = POISON
+
+
+@execute.register
+def _wait(op: WaitOp, state: State) -> None:
+    start = op.token.owner
+    assert isinstance(start, StartOp)
+    state.values[start.destination].store(state.values[start.source].data)
+
+
+@execute.register
+def _stream(op: StreamOp, state: State) -> None:
+    assert op.parent is not None
+    regions = [_memory(state, op.parent, role).whole() for role in REGIONS]
+    Stream(op.npu.data, op.instructions(), regions, check_waits=op.synchronized is not None).run()
