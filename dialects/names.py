@@ -2,7 +2,7 @@
 
 Tools that compare a compiled file with its original match tensors by name. Locations hold the names
 too, but are not printed by default, and printed IR must compile to the same bytes. So the module
-lists each name with its tensor's type, which shape and quantisation make all but unique.
+lists each name with its tensor's type, which shape and quantisation usually make unique.
 """
 
 from __future__ import annotations

@@ -135,8 +135,8 @@ class _Emitter:
     def _new_tensor(self, buffer: SSAValue, name: str | None) -> int:
         owner, type = owner_of(buffer), type_of(buffer).tensor
         if name is None:
-            fitting = (unused for unused, named in self.unused_names.items() if named == type)
-            name = next(fitting, f"tensor{len(self.writer.model.tensors)}")
+            fitting = [unused for unused, named in self.unused_names.items() if named == type]
+            name = fitting[0] if len(fitting) == 1 else f"tensor{len(self.writer.model.tensors)}"
         self.unused_names.pop(name, None)
         if isinstance(owner, ConstantOp):
             data = np.frombuffer(owner.value.data.data, dtype_of(type)).reshape(type.get_shape())

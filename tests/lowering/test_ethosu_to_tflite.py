@@ -121,10 +121,11 @@ def test_streams_share_their_regions_and_the_scratch_ends_with_the_last_buffer()
     assert calls[1].outputs == model.outputs[:1]
 
 
-def test_cpu_tensors_have_the_models_names_even_without_locations():
+@pytest.mark.parametrize(("rival", "expected"), [("y", "höhe/1;a:0"), ("of the same type", "tensor3")])
+def test_cpu_tensors_have_the_models_name_if_their_type_tells_which(rival, expected):
     imported = read(f"""
         func.func @main(%x: {ROW}) {{
-          %0 = npu.maximum %x, %x : ({ROW}, {ROW}) -> {ROW} loc("y")
+          %0 = npu.maximum %x, %x : ({ROW}, {ROW}) -> {ROW} loc("{rival}")
           %1 = npu.reshape %0 : ({ROW}) -> {SQUARE} loc("other shape")
           %2 = npu.maximum %0, %x : ({ROW}, {ROW}) -> {ROW} loc("höhe/1;a:0")
           func.return
@@ -134,7 +135,7 @@ def test_cpu_tensors_have_the_models_names_even_without_locations():
     model = read_model(compiled(TWO_STREAMS, "ethos-u55-128", read(str(imported)).attributes))
     maximum = model.operators[1]
     names = [model.tensors[index].name for index in maximum.inputs + maximum.outputs]
-    assert names == ["x", "höhe/1;a:0", "tensor4"]
+    assert names == ["x", expected, "tensor4"]
 
 
 def test_a_recipe_is_kept_as_metadata():
