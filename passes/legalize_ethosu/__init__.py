@@ -8,6 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from rabbet.passes.canonicalize_npu.movement import DropIdleMove, MergeReshapes
 from rabbet.passes.legalize_ethosu import (
     approximations,
     convolution,
@@ -21,7 +22,7 @@ from rabbet.passes.legalize_ethosu import (
     windows,
 )
 from rabbet.passes.legalize_ethosu.decompose import Decompose, rules_in
-from rabbet.passes.legalize_ethosu.reshapes import LookUpBeforeReshape, MergeReshapes
+from rabbet.passes.legalize_ethosu.reshapes import LookUpBeforeReshape
 from rabbet.passes.legalize_ethosu.tables import Tabulate
 from rabbet.passes.rewriting import apply_patterns
 
@@ -46,4 +47,4 @@ class LegalizeEthosu(ModulePass):
         # Going backwards, an operator meets its producers as the user wrote them, and can absorb them.
         apply_patterns(op, Tabulate(), repeat=False, backwards=True)
         apply_patterns(op, Decompose(rules), repeat=False, backwards=True)
-        apply_patterns(op, MergeReshapes(), LookUpBeforeReshape())
+        apply_patterns(op, MergeReshapes(), DropIdleMove(), LookUpBeforeReshape())

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 from xdsl.dialects.builtin import i32
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
+from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.reductions import SumOp
@@ -40,14 +41,14 @@ def multiply_computed_matrices(op: MatMulOp, emit: Emitter) -> SSAValue:
     element, (rows, columns) = element_of(op.result), shape_of(op.result)[-2:]
     rhs = _transposed(emit, op.rhs)
     if columns <= rows:
-        return emit(ConvertOp(_dot_products(emit, op.lhs, rhs), element, pinned(op)))
-    return _transposed(emit, emit(ConvertOp(_dot_products(emit, rhs, op.lhs), element, pinned(op))))
+        return _dot_products(emit, op.lhs, rhs, element, pinned(op))
+    return _transposed(emit, _dot_products(emit, rhs, op.lhs, element, pinned(op)))
 
 
 @rule(FullyConnectedOp)
 def multiply_by_computed_weights(op: FullyConnectedOp, emit: Emitter) -> SSAValue:
     """Computed weights make a product of two computed matrices, to which the bias is added."""
-    totals = _dot_products(emit, emit.reshape(op.input, (-1, shape_of(op.input)[-1])), op.weights)
+    totals = _dot_products(emit, emit.reshape(op.input, (-1, shape_of(op.input)[-1])), op.weights, i32, UNSCALED)
     biased = emit(AddOp(totals, emit.reshape(op.bias, (1, -1)), i32, UNSCALED))
     return emit.reshape(emit(ConvertOp(biased, element_of(op.result), pinned(op))), shape_of(op.result))
 
@@ -60,9 +61,9 @@ def _transposed(emit: Emitter, matrices: SSAValue) -> SSAValue:
     return emit(TransposeOp(matrices, order))
 
 
-def _dot_products(emit: Emitter, lhs: SSAValue, rhs: SSAValue) -> SSAValue:
-    """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as int32 `[..., m, n]`."""
+def _dot_products(emit: Emitter, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output) -> SSAValue:
+    """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as `[..., m, n]`."""
     last = len(shape_of(lhs)) - 1
     rows = (emit.take(rhs, last - 1, range(at, at + 1)) for at in range(shape_of(rhs)[-2]))
     products = (emit(MulOp(lhs, row, i32, UNSCALED)) for row in rows)
-    return emit.concat([emit(SumOp(terms, [last], i32, UNSCALED)) for terms in products], last)
+    return emit.concat([emit(SumOp(terms, [last], element, output)) for terms in products], last)

@@ -14,7 +14,7 @@ from rabbet.dialects.npu.elementwise import ConvertOp, SubOp
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceMaxOp, ReduceMinOp, ReduceOp, SummingOp, SumOp
-from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, shape_of
+from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
 from rabbet.dialects.npu.windows import MaxPoolOp, Window
 from rabbet.passes.legalize_ethosu.decompose import BeyondLimits, Emitter, rule
 from rabbet.passes.legalize_ethosu.elementwise import UNSCALED, number, pinned
@@ -43,14 +43,27 @@ def _along_width(emit: Emitter, op: ReduceOp, last: bool = False) -> SSAValue:
 
 
 @rule(SummingOp)
+def sum_plain_codes(op: SummingOp, emit: Emitter) -> SSAValue | None:
+    """The codes are summed with their zero point, which a second kernel removes as it rescales."""
+    q, count, element = quantization_of(op.input), op.count(), element_of(op.result)
+    if count == 1:
+        return emit(ConvertOp(op.input, element, pinned(op)))
+    if not limits.summed_zero_point.broken_by(op):
+        return None
+    codes, axes = emit(RetypeOp(op.input, plain_type(q.storage))), op.axes.get_values()
+    if count * limits.largest_distance(codes) < 2**15:
+        total = emit(RetypeOp(emit(SumOp(codes, axes, i16, UNSCALED)), quantized(np.int16, 1, count * q.zero_point)))
+    else:
+        total = emit(SumOp(codes, axes, i32, UNSCALED))
+        total = emit(SubOp(total, number(emit, count * q.zero_point, total), i32, UNSCALED))
+    return emit(ConvertOp(total, element, pinned(op)))
+
+
+@rule(SummingOp)
 def sum_any_axes(op: SummingOp, emit: Emitter) -> SSAValue | None:
     """The reduced axes become the width of an average pool or, if they come last, the channels of a sum."""
     shape, axes, element = shape_of(op.input), op.axes.get_values(), element_of(op.result)
-    wide = np.int32 in (dtype_of(op.input), dtype_of(op.result))
-    if op.count() == 1:
-        return emit(ConvertOp(op.input, element, pinned(op)))
-    if limits.factor_32.broken_by(op):
-        return emit(ConvertOp(emit(SumOp(op.input, axes, i32, UNSCALED)), element, pinned(op)))
+    wide = dtype_of(op.input) == np.int32  # which only the sum over channels reads
     if _as_window(op) and not wide:
         return None
     if op.count() > limits.LONGEST_AXIS:

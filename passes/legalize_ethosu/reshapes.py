@@ -1,28 +1,14 @@
-"""Tidies the reshapes that bring each operator to the hardware's rank and back."""
+"""Keeps the reshapes that bring operators to the hardware's rank from standing in the way of fusion."""
 
 from __future__ import annotations
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from rabbet.dialects.npu.base import ConstOp, NpuOp
+from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.targets.ethosu.limits import is_map
-
-
-class MergeReshapes(RewritePattern):
-    """`reshape(reshape(x))` becomes `reshape(x)`, or `x` if the shape is the same."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
-        inner, shape = op.input.owner, shape_of(op.result)
-        if shape_of(op.input) == shape:
-            rewriter.replace(op, [], [op.input])
-        elif isinstance(inner, ReshapeOp):
-            rewriter.replace(op, ReshapeOp(inner.input, shape))
-        elif isinstance(inner, ConstOp):
-            rewriter.replace(op, ConstOp(inner.evaluate().reshape(shape), element_of(op.result)))
 
 
 class LookUpBeforeReshape(RewritePattern):

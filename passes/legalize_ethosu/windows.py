@@ -67,13 +67,13 @@ def cover(
     return emit.take(image, 1 + axis, real), (real.start - start, stop - real.stop)
 
 
-@rule(ConvOp, DepthwiseOp, MaxPoolOp)
-def absorb_padding(op: Sliding, emit: Emitter) -> SSAValue | None:
-    """`conv(pad(x))` becomes a padded `conv(x)`, and so does a maximum if the padding is the least code."""
+@rule(MaxPoolOp)
+def absorb_padding(op: MaxPoolOp, emit: Emitter) -> SSAValue | None:
+    """`max_pool(pad(x))` becomes a padded `max_pool(x)` if real zero is the least code, as after a ReLU."""
     if not isinstance(pad := op.input.owner, PadOp):
         return None
     q, window, (batch, rows, columns, channels) = quantization_of(op.input), op.window.data, pad.margins()
-    if any(batch + channels) or (isinstance(op, MaxPoolOp) and q.zero_point != code_range(q.storage)[0]):
+    if any(batch + channels) or q.zero_point != code_range(q.storage)[0]:
         return None
     for axis, margins in enumerate((rows, columns)):
         before, after = window.pad[axis] + margins[0], window.pad[2 + axis] + margins[1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 from xdsl.ir import SSAValue
 
@@ -99,9 +98,8 @@ def function_of(op: NpuOp, ifm: Element) -> Function:
     match op:
         case ConvOp() | DepthwiseOp():
             window, rounding = op.window.data, Round(op.scaling().rounding)
-            wide = ifm.bits == 16 and dtype_of(op.bias) == np.int64
             function = replace(function, taps=window.size, stride=window.stride, dilation=window.dilation)
-            return replace(function, rounding=rounding, wide_accumulator=wide)
+            return replace(function, rounding=rounding, wide_accumulator=ifm.bits == 16)
         case PoolOp():
             return _pooling(op, function)
         case BinaryOp() | ShiftOp():

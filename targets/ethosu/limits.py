@@ -348,13 +348,18 @@ def factor_range(op: ArithmeticOp) -> object:
     return _first(f"{m * 2.0**-shift:g}" for m, shift in factors if m < 0 or not 0 <= shift <= 63)
 
 
-@_limit(KERNEL_LIMITS, "arithmetic in int32 may rescale only by a shift", AddOp, SubOp, MulOp, SummingOp)
+@_limit(KERNEL_LIMITS, "arithmetic in int32 may rescale only by a shift", AddOp, SubOp, MulOp)
 def factor_32(op: ArithmeticOp) -> object:
     if all(dtype_of(value) != np.int32 for value in feature_maps(op)):
         return None
     scaling = op.scaling()
     shifts = scaling.multiplier == 1 or is_unit(scaling)
     return None if shifts else f"by {scaling.multiplier * 2.0**-scaling.shift:g}"
+
+
+@_limit(KERNEL_LIMITS, "a sum's input must have zero point 0", SummingOp)
+def summed_zero_point(op: SummingOp) -> object:
+    return quantization_of(op.input).zero_point or None
 
 
 @_limit(KERNEL_LIMITS, "an int32 result must keep its whole range", ArithmeticOp)
