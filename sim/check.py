@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from rabbet.dialects.npu.arithmetic import dequantize, quantize
 from rabbet.dialects.npu.signature import functions, input_ports
@@ -14,6 +15,8 @@ from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_tflite, read_model
+from rabbet.lowering.ethosu_to_tflite import OPERATOR
+from rabbet.passes.preparation import is_tflite
 from rabbet.sim.interpreter import interpret, real_zeros
 from rabbet.sim.oracles.tflite import Reference
 from rabbet.sim.program import Port, Program
@@ -50,12 +53,12 @@ def compare(name: str, reference: str, found: Array, expected: Array, tolerance:
 
 
 class InterpretedReference:
-    """The original model on rabbet's own interpreter."""
+    """A module on rabbet's own interpreter. State carries over from run to run."""
 
     name = "rabbet's interpreter"
 
-    def __init__(self, model: bytes) -> None:
-        self._module = import_tflite(model)
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
         main = functions(self._module)[0]
         ports = zip(input_ports(main), main.args, strict=True)
         self._state = [real_zeros(value) for port, value in ports if port.state]
@@ -70,31 +73,41 @@ class InterpretedReference:
 def check(program: Program, original: Path, runs: Sequence[Run]) -> list[Comparison]:
     """Runs both models from fresh state. TFLite must match bit for bit; ONNX has a tolerance."""
     program.reset()
-    if original.suffix.lower() == ".onnx":
+    if not is_tflite(original):
         from rabbet.sim.oracles.onnx import check as check_onnx  # onnxruntime is slow to import
 
         return check_onnx(program, original, runs)
+    if (recipe := program.recipe) and (recipe.shapes or recipe.cut or recipe.nhwc or recipe.ranges):
+        from rabbet.sim.oracles.replay import check_replayed  # it builds on this module
+
+        return check_replayed(program, original, recipe, runs)
     return check_tflite(program, original.read_bytes(), runs)
 
 
 def check_tflite(program: Program, original: bytes, runs: Iterable[Run]) -> list[Comparison]:
     model = read_model(original)
-    if any(operator.custom_code == "ethos-u" for operator in model.operators):
+    if any(operator.custom_code == OPERATOR for operator in model.operators):
         raise RabbetError("the model to check against is compiled too; give the original instead")
     inputs, outputs = ([Port.of(model.tensors[i]) for i in ends] for ends in (model.inputs, model.outputs))
     _require_alike("inputs", program.inputs, inputs)
     _require_alike("outputs", program.outputs, outputs)
-    reference = Reference(original) if find_spec("tflite_micro") else InterpretedReference(original)
+    reference = (
+        Reference(original) if find_spec("tflite_micro") else InterpretedReference(import_tflite(original))
+    )
     found, expected = [], []
     for run in runs:
         found.append(program.run(run))
         results = reference.run(list(map(_converted, run, program.inputs, inputs)))
         expected.append(list(map(_converted, results, outputs, program.outputs)))
-    by_output = zip(program.outputs, zip(*found, strict=True), zip(*expected, strict=True), strict=True)
-    return [
-        compare(port.name, reference.name, np.stack(ours), np.stack(theirs))
-        for port, ours, theirs in by_output
-    ]
+    return compare_runs(program, reference.name, found, expected)
+
+
+def compare_runs(
+    program: Program, reference: str, found: Sequence[Run], expected: Sequence[Run]
+) -> list[Comparison]:
+    """Each output, bit for bit, over all inferences."""
+    outputs = zip(program.outputs, zip(*found, strict=True), zip(*expected, strict=True), strict=True)
+    return [compare(port.name, reference, np.stack(ours), np.stack(theirs)) for port, ours, theirs in outputs]
 
 
 def _require_alike(what: str, ours: Sequence[Port], theirs: Sequence[Port]) -> None:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from rabbet.dialects.cascade.plan import Memory as Role
 from rabbet.dialects.ethosu.operations import FAST_SCRATCH, SCRATCH, Npu
 from rabbet.dialects.ethosu.registers import Located
+from rabbet.dialects.npu.recipe import RECIPE_METADATA, Recipe
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_model, read_model
 from rabbet.frontend.tflite.model import ABSENT, Operator
+from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.sim.cpu import Builtin, VariableAccess
 from rabbet.sim.ethosu import Memory, Region, Stream
 from rabbet.sim.ethosu.operands import BUS_BYTES
@@ -25,7 +28,6 @@ from rabbet.targets.ethosu.payload import builtin_name
 
 __all__ = ["Partition", "Port", "Program"]
 
-_NPU_OPERATOR = "ethos-u"
 _MOST_REGIONS = 8
 
 
@@ -47,7 +49,7 @@ class Program:
 
     def __init__(self, data: bytes) -> None:
         self._model = model = read_model(data)
-        calls = [operator for operator in model.operators if operator.custom_code == _NPU_OPERATOR]
+        calls = [operator for operator in model.operators if operator.custom_code == OPERATOR]
         self._tensors = Tensors(model)
         if not calls and not self._tensors.arena_bytes:
             raise RabbetError("the model is not compiled for Ethos-U; pass it through `rabbet compile` first")
@@ -71,6 +73,16 @@ class Program:
         for index in model.outputs:
             self._tensors.require_written(index, "the caller")
         self.reset()
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """What compiling did to the original model beyond importing it, if the file records that."""
+        if RECIPE_METADATA not in self._model.metadata:
+            return None
+        try:
+            return msgspec.json.decode(self._model.metadata[RECIPE_METADATA], type=Recipe)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise RabbetError(f"the file's {RECIPE_METADATA} metadata is damaged: {error}") from None
 
     def reset(self) -> None:
         self._variables.clear()
@@ -113,11 +125,11 @@ class Program:
         return timeline.Timing(cycles, events)
 
     def _add(self, index: int, operator: Operator) -> None:
-        if operator.custom_code == _NPU_OPERATOR:
+        if operator.custom_code == OPERATOR:
             try:
                 self.partitions.append(partition := self._partition(index, operator))
             except RabbetError as error:
-                raise RabbetError(f"operator {index} ({_NPU_OPERATOR}): {error}") from None
+                raise RabbetError(f"operator {index} ({OPERATOR}): {error}") from None
             self._steps.append(partition.stream)
             return
         self.cpu_operators.append(operator.title)

@@ -12,9 +12,9 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.types import Array, Quantization, quantization_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.model import Model, Tensor
+from rabbet.lowering.ethosu_to_tflite import PLAN
 from rabbet.sim.ethosu.memory import Memory, Region, State
 
-OFFLINE_PLAN = "OfflineMemoryAllocation"
 _PLAN_HEADER = 3
 _UNPLANNED = -1
 
@@ -100,18 +100,18 @@ class Tensors:
 
 
 def _planned_offsets(model: Model) -> dict[int, int]:
-    if OFFLINE_PLAN not in model.metadata:
+    if PLAN not in model.metadata:
         return {}
-    stored = model.metadata[OFFLINE_PLAN]
+    stored = model.metadata[PLAN]
     words: list[int] = np.frombuffer(stored, "<i4", len(stored) // 4).tolist()
     count = sum(len(graph.tensors) for graph in (model, *model.subgraphs))
     if len(words) < _PLAN_HEADER + count or words[2] != count:
-        raise RabbetError(f"{OFFLINE_PLAN} does not give one offset for each of the {count} tensors")
+        raise RabbetError(f"{PLAN} does not give one offset for each of the {count} tensors")
     offsets = {}
     for index, (tensor, offset) in enumerate(zip(model.tensors, words[_PLAN_HEADER:], strict=False)):
         if offset == _UNPLANNED or model.is_constant(index) or isinstance(tensor.element, str):
             continue
         if offset < 0 or offset % Port.of(tensor).dtype.itemsize:
-            raise RabbetError(f"{OFFLINE_PLAN} puts tensor {tensor.name!r} at the misaligned offset {offset}")
+            raise RabbetError(f"{PLAN} puts tensor {tensor.name!r} at the misaligned offset {offset}")
         offsets[index] = offset
     return offsets

@@ -1,23 +1,25 @@
 import random
 
+import msgspec
 import numpy as np
 import pytest
 
 from rabbet.dialects.ethosu.isa import to_words
 from rabbet.dialects.ethosu.operations import Function, Kind
+from rabbet.dialects.npu.recipe import RECIPE_METADATA, Recipe
 from rabbet.dialects.npu.types import plain_type, quantized
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
 from rabbet.frontend.tflite.model import Operator
+from rabbet.lowering.ethosu_to_tflite import PLAN
 from rabbet.lowering.npu_to_tflite import write_model
 from rabbet.sim import check
 from rabbet.sim.program import Program
 from rabbet.sim.samples import sample_runs
-from rabbet.sim.tensors import OFFLINE_PLAN
 from rabbet.targets.description import load_target
 from rabbet.targets.ethosu.payload import wrap
 from tests.support.streams import INT8, assemble, copy, dense, kernel
-from tests.support.tflite_models import Net
+from tests.support.tflite_models import Net, cut
 from tests.support.vela import compile_all
 
 
@@ -37,7 +39,7 @@ def recurrent():
 def planned(model, offsets=None):
     """The file with an offline plan, by default one that gives each tensor 256 bytes."""
     offsets = offsets or range(0, 256 * len(model.tensors), 256)
-    model.metadata[OFFLINE_PLAN] = np.array([0, 1, len(offsets), *offsets], "<i4").tobytes()
+    model.metadata[PLAN] = np.array([0, 1, len(offsets), *offsets], "<i4").tobytes()
     return write_model(model)
 
 
@@ -116,7 +118,7 @@ def test_partitions_are_estimated_one_after_another(compiled):
 def replanned(data, edit):
     """The file after `edit(model, offsets)` has changed its offline plan."""
     model = read_model(data)
-    offsets = np.frombuffer(model.metadata[OFFLINE_PLAN], "<i4")[3:].tolist()
+    offsets = np.frombuffer(model.metadata[PLAN], "<i4")[3:].tolist()
     edit(model, offsets)
     return planned(model, offsets)
 
@@ -138,6 +140,20 @@ def test_the_offline_plan_is_honoured(compiled):
     ]:
         with pytest.raises(RabbetError, match=message):
             Program(replanned(compiled[MIXED], edit))
+
+
+def test_a_check_repeats_the_recipe(tmp_path):
+    (original := tmp_path / "model.tflite").write_bytes(MIXED)
+    whole = read_model(MIXED)
+    name = whole.tensors[whole.operators[1].outputs[0]].name
+    model = read_model(compile_all([cut(MIXED, name)], "ethos-u55-128")[0])
+    model.metadata[RECIPE_METADATA] = msgspec.json.encode(Recipe(cut=(name,)))
+    program = Program(write_model(model))
+    (comparison,) = check.check(program, original, sample_runs(program.inputs, 2))
+    assert (comparison.name, comparison.reference, comparison.passed) == (name, "rabbet's interpreter", True)
+    model.metadata[RECIPE_METADATA] = b"{"
+    with pytest.raises(RabbetError, match="metadata is damaged"):
+        check.check(Program(write_model(model)), original, [])
 
 
 def test_inputs_are_checked(compiled):
