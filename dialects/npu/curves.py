@@ -21,7 +21,6 @@ from rabbet.dialects.npu.arithmetic import (
     round_away,
     saturate,
     shift_right,
-    single_ratio,
 )
 from rabbet.dialects.npu.interpolation import INT16, interpolate, sample
 from rabbet.dialects.npu.types import Array, Quantization
@@ -62,7 +61,7 @@ class Activation(Record, frozen=True):
         if source.storage == INT16 and (source.zero_point or target.zero_point):
             return False
         if self.curve == Curve.HARD_SWISH:
-            return single_ratio(source.scale / 128, target.scale) < 1
+            return source.scale / 128 < target.scale
         return source.storage == np.uint8 or target == (self.fixed_result(source) or target)
 
     def fixed_result(self, source: Quantization) -> Quantization | None:
@@ -122,30 +121,38 @@ Kernel = Callable[[Activation, Array, Quantization, Quantization], Array]
 """From codes to unclamped codes, both less their zero points."""
 
 
-def _tabulated_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    reals = x.astype(np.float32) * source.scale
+def _for_table(activation: Activation, target: Quantization) -> Callable[[Array], Array]:
+    """The curve as tables sample it."""
     if activation.curve == Curve.ELU:
-        values = np.where(reals < 0, exp(np.minimum(reals, 0)) - 1, reals)
-    else:
-        values = activation.of_reals(reals)
+        return lambda x: np.where(x < 0, exp(np.minimum(x, 0)) - 1, x)
+    if activation.curve == Curve.LOG:
+        least = dequantize(np.array(code_range(target.storage)[0]), target)
+        return lambda x: np.where(x > 0, activation.of_reals(x), least)
+    return activation.of_reals
+
+
+def _tabulated_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
+    values = _for_table(activation, target)(x.astype(np.float32) * source.scale)
     with np.errstate(over="ignore"):
-        return round_away(values * single_ratio(1, target.scale))
+        return round_away(values * (1 / np.float32(target.scale)))
 
 
 def _tabulated_16(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    return interpolate(sample(activation.of_reals, source, target), x)
+    return interpolate(sample(_for_table(activation, target), source, target), x)
+
+
+def _sqrt(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
+    return np.asarray(np.trunc(np.sqrt(np.maximum(x, 0).astype(np.float32) * source.scale) / target.scale))
 
 
 def _abs(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    return Scaling.of(single_ratio(source.scale, target.scale)).apply(np.abs(x))
+    return Scaling.of(source.scale / target.scale).apply(np.abs(x))
 
 
 def leaky_scalings(alpha: float, source: Quantization, target: Quantization) -> tuple[Scaling, Scaling]:
     """The factors of `leaky_relu` from zero up, and below zero with the slope's sign left out."""
-    sloped = float(np.float32(source.scale) * np.float32(abs(alpha)))
-    return Scaling.of(single_ratio(source.scale, target.scale)), Scaling.of(
-        single_ratio(sloped, target.scale)
-    )
+    slope = abs(float(np.float32(alpha)))
+    return Scaling.of(source.scale / target.scale), Scaling.of(source.scale * slope / target.scale)
 
 
 def _leaky_relu(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
@@ -161,8 +168,8 @@ def _hard_swish(activation: Activation, x: Array, source: Quantization, target: 
         return np.asarray(np.clip(values << bits, -32768, 32767))
 
     fine, fine_scale = x << 7, source.scale / 128
-    to_result = Scaling.of(single_ratio(fine_scale, target.scale))
-    to_gate = Scaling.of(single_ratio(fine_scale, 3 / 32768))  # -3 to 3 fills 16 bits
+    to_result = Scaling.of(fine_scale / target.scale)
+    to_gate = Scaling.of(fine_scale / (3 / 32768))  # -3 to 3 fills 16 bits
     if to_gate.shift < 31:
         gate = doubled(times(doubled(fine, 30 - to_gate.shift), to_gate), 1)
     else:
@@ -171,12 +178,11 @@ def _hard_swish(activation: Activation, x: Array, source: Quantization, target: 
     return divide_away(product, 1 << to_result.shift - 31)
 
 
-def _rsqrt_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    roots = [fixed_point.inverse_square_root(value) for value in x.tolist()]
-    fine = Scaling(tuple(root.multiplier for root in roots), tuple(root.shift - 20 for root in roots))
-    scaling = Scaling.of(1 / float(np.sqrt(np.float32(source.scale)) * np.float32(target.scale)))
-    steps = Scaling(scaling.multipliers, (scaling.shift + 20,)).apply(fine.apply(np.ones_like(x)))
-    return np.where(x > 0, steps, 255)  # TFLite stops at a negative input
+def _rsqrt(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
+    scaling = Scaling.of(1 / (math.sqrt(source.scale) * target.scale))
+    roots = fixed_point.inverse_square_root(np.maximum(x, 1))
+    steps = Scaling(scaling.multipliers, (scaling.shift + 20,)).apply(roots)
+    return np.where(x > 0, steps, 2**16)  # zero saturates, and TFLite stops at a negative input
 
 
 def _sigmoid_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
@@ -227,12 +233,13 @@ _KERNELS: dict[tuple[Curve, str], Kernel] = {
         (_abs, [Curve.ABS], ["int8", "int16"]),
         (_hard_swish, [Curve.HARD_SWISH], ["int8", "uint8"]),
         (_leaky_relu, [Curve.LEAKY_RELU], ["int8", "uint8", "int16"]),
-        (_rsqrt_8, [Curve.RSQRT], ["int8"]),
+        (_rsqrt, [Curve.RSQRT], ["int8", "int16"]),
+        (_sqrt, [Curve.SQRT], ["int8", "int16"]),
         (_sigmoid_8, [Curve.LOGISTIC, Curve.TANH], ["int8"]),
         (_sigmoid_16, [Curve.LOGISTIC, Curve.TANH], ["int16"]),
         (_tabulated_8, [Curve.ELU, Curve.EXP, Curve.LOG, Curve.GELU, Curve.GELU_TANH], ["int8"]),
         (_tabulated_8, [Curve.LOGISTIC, Curve.TANH, Curve.GELU, Curve.GELU_TANH], ["uint8"]),
-        (_tabulated_16, [Curve.EXP, Curve.LOG, Curve.RSQRT, Curve.GELU, Curve.GELU_TANH], ["int16"]),
+        (_tabulated_16, [Curve.EXP, Curve.LOG, Curve.GELU, Curve.GELU_TANH], ["int16"]),
     ]
     for curve in curves
     for storage in storages

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from rabbet.dialects.npu.arithmetic import Scaling, divide_away
+from rabbet.dialects.npu.arithmetic import Rounding, divide_away, shift_right
 from rabbet.dialects.npu.types import Array
 
 ONE = 2**31 - 1
@@ -17,7 +17,7 @@ ONE = 2**31 - 1
 
 
 def fixed(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
+    return round(math.ldexp(real, 31 - integer_bits))
 
 
 def multiply(a: Array | int, b: Array | int) -> Array:
@@ -74,15 +74,13 @@ def tanh(x: Array) -> Array:
     return np.asarray(np.sign(x) * shift_left(_two_over_one_plus(decay) - fixed(1, 2), 2))
 
 
-def inverse_square_root(value: int) -> Scaling:
-    """`1 / sqrt(value)` for an integer below 2**29, by five Newton steps in Q3."""
-    if value <= 1:
-        return Scaling((ONE,), (31,))
-    pairs = (31 - value.bit_length()) // 2 - 1
-    half = divide_away(np.asarray(value << 2 * pairs >> 1), 2)
+def inverse_square_root(values: Array) -> Array:
+    """`2**20 / sqrt(value)` for positive integers below 2**16, by five Newton steps in Q3."""
+    pairs = (leading_zeros(values) - 1) // 2 - 1
+    half = divide_away(values << 2 * pairs >> 1, 2)
     estimate = np.asarray(fixed(1, 3))
     for _ in range(5):
         cube = shift_left(multiply(multiply(estimate, estimate), estimate), 6)
         estimate = shift_left(multiply(fixed(3 / 2, 3), estimate) - multiply(half, cube), 3)
-    multiplier, shift = int(multiply(estimate, fixed(math.sqrt(1 / 2)))), 11 - pairs
-    return Scaling((multiplier << max(-shift, 0),), (31 + max(shift, 0),))
+    roots = shift_right(multiply(estimate, fixed(math.sqrt(1 / 2))), 22 - pairs, Rounding.NATURAL)
+    return np.where(values == 1, 2**20, roots)

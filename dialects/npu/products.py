@@ -8,10 +8,8 @@ from rabbet.dialects.npu.arithmetic import Scaling, along_axis
 from rabbet.dialects.npu.types import Array, Quantization
 
 
-def product_scaling(lhs: Quantization, rhs: Quantization, result: Quantization, in_float32: bool) -> Scaling:
-    """The factor of a sum of products. TFLite's kernels differ in how precisely they multiply the scales."""
-    products = lhs.scale * np.array(rhs.scales)
-    return Scaling.of((products.astype(np.float32) if in_float32 else products) / np.float64(result.scale))
+def product_scaling(lhs: Quantization, rhs: Quantization, result: Quantization) -> Scaling:
+    return Scaling.of(lhs.scale * np.array(rhs.scales) / result.scale)
 
 
 def factors(

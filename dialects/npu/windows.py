@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, extent, slices, whole
-from rabbet.dialects.npu.arithmetic import Scaling, divide_away, value_range
+from rabbet.dialects.npu.arithmetic import Rounding, Scaling, divide_away, value_range
 from rabbet.dialects.npu.base import (
     OUTPUT,
     TYPES,
@@ -23,6 +23,8 @@ from rabbet.dialects.npu.base import (
     require_rank,
 )
 from rabbet.dialects.npu.products import add_product, factors, product_scaling
+from rabbet.dialects.npu.sliding import Window as Window
+from rabbet.dialects.npu.sliding import WindowAttr as WindowAttr
 from rabbet.dialects.npu.types import (
     Array,
     dtype_of,
@@ -32,73 +34,6 @@ from rabbet.dialects.npu.types import (
     shape_of,
     tensor_type,
 )
-from rabbet.dialects.record import Record, RecordAttr
-
-
-class Window(Record, frozen=True):
-    """Pairs are height, width. Padding is top, left, bottom, right, and stands for real zero."""
-
-    size: tuple[int, int] = (1, 1)
-    stride: tuple[int, int] = (1, 1)
-    dilation: tuple[int, int] = (1, 1)
-    pad: tuple[int, int, int, int] = (0, 0, 0, 0)
-
-    def span(self, axis: int) -> int:
-        """The size after dilation."""
-        return (self.size[axis] - 1) * self.dilation[axis] + 1
-
-    def result_shape(self, shape: Shape, channels: int) -> Shape:
-        height, width = (
-            (shape[1 + axis] + self.pad[axis] + self.pad[2 + axis] - self.span(axis)) // self.stride[axis] + 1
-            for axis in range(2)
-        )
-        return shape[0], height, width, channels
-
-    def reach(self, channels: Reach) -> tuple[Reach, ...]:
-        rows, columns = (
-            Reach(1 + axis, self.stride[axis], -self.pad[axis], self.span(axis)) for axis in range(2)
-        )
-        return Reach(0), rows, columns, channels
-
-    def patch(self, image: Array, box: Box, fill: float) -> Array:
-        """The pixels that a box of the result reads, with `fill` for padding."""
-        inside, margins = [slice(*box[0])], [(0, 0)]
-        for axis, (start, stop) in enumerate(box[1:3]):
-            first = start * self.stride[axis] - self.pad[axis]
-            length = (stop - start - 1) * self.stride[axis] + self.span(axis)
-            real = range(image.shape[1 + axis])[max(first, 0) : max(first + length, 0)]
-            before = min(max(-first, 0), length)
-            inside.append(slice(real.start, real.stop))
-            margins.append((before, length - before - len(real)))
-        return np.pad(image[tuple(inside)], [*margins, (0, 0)], constant_values=fill)
-
-    def taps(self, patch: Array) -> Iterator[tuple[int, int, Array]]:
-        """Row by row, each position in the window and a view of the pixels that it passes over."""
-        height, width = (patch.shape[1 + axis] - self.span(axis) + 1 for axis in range(2))
-        for row, column in np.ndindex(self.size):
-            top, left = row * self.dilation[0], column * self.dilation[1]
-            yield (
-                row,
-                column,
-                patch[:, top : top + height : self.stride[0], left : left + width : self.stride[1]],
-            )
-
-    def verify(self, may_crop: bool = False) -> None:
-        for name, pair in (("size", self.size), ("stride", self.stride), ("dilation", self.dilation)):
-            require(min(pair) > 0, f"the window's {name} must be positive, not {list(pair)}")
-        require(may_crop or min(self.pad) >= 0, f"padding must not be negative, as in {list(self.pad)}")
-
-
-def same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
-    """Before and after an axis, so that `ceil(size / stride)` windows fit: TFLite's SAME."""
-    total = max((size - 1) // stride * stride + span - size, 0)
-    return total // 2, total - total // 2
-
-
-@irdl_attr_definition
-class WindowAttr(RecordAttr[Window]):
-    name = "npu.window"
-    record = Window
 
 
 class WeightedOp(ArithmeticOp):
@@ -115,12 +50,8 @@ class WeightedOp(ArithmeticOp):
         """The axis of the weights that runs along the result's channels."""
         return 0
 
-    def multiplies_scales_in_float32(self) -> bool:
-        return dtype_of(self.input) == np.uint8 and quantization_of(self.weights).axis is None
-
     def implied_scaling(self) -> Scaling:
-        types = map(quantization_of, (self.input, self.weights, self.result))
-        scaling = product_scaling(*types, in_float32=self.multiplies_scales_in_float32())
+        scaling = product_scaling(*map(quantization_of, (self.input, self.weights, self.result)))
         return scaling.narrowed() if dtype_of(self.bias) == np.int64 else scaling
 
     def factors(self, input: Array, weights: Array) -> tuple[Array, Array]:
@@ -335,8 +266,10 @@ class FullyConnectedOp(WeightedOp):
         *rows, channels = map(Reach, range(len(shape_of(self.result))))
         return [(*rows, EVERYTHING), (channels, EVERYTHING), (channels,)][operand]
 
-    def multiplies_scales_in_float32(self) -> bool:
-        return quantization_of(self.weights).axis is None
+    def implied_scaling(self) -> Scaling:
+        # Only LiteRT has a uint8 kernel, and it rounds once.
+        scaling = super().implied_scaling()
+        return scaling._replace(rounding=Rounding.NATURAL) if dtype_of(self.weights) == np.uint8 else scaling
 
     def evaluate(self, *operands: Array) -> Array:
         return self.evaluate_box(whole(shape_of(self.result)), *operands)
@@ -381,7 +314,7 @@ class MatMulOp(ArithmeticOp):
         return (*batch, EVERYTHING, columns) if operand else (*batch, rows, EVERYTHING)
 
     def implied_scaling(self) -> Scaling:
-        scaling = product_scaling(*map(quantization_of, (self.lhs, self.rhs, self.result)), in_float32=True)
+        scaling = product_scaling(*map(quantization_of, (self.lhs, self.rhs, self.result)))
         return scaling.narrowed() if dtype_of(self.lhs) == np.int16 else scaling
 
     def evaluate(self, *operands: Array) -> Array:
@@ -442,10 +375,10 @@ class PoolOp(ArithmeticOp):
         window = self.window.data
         window.verify()
         for axis, count in enumerate(self.result_shape()[1:3]):
-            starts = np.arange(count)[:, None] * window.stride[axis] - window.pad[axis]
-            pixels = starts + np.arange(window.size[axis]) * window.dilation[axis]
-            real = (pixels >= 0) & (pixels < shape_of(self.input)[1 + axis])
-            require(real.any(1).all(), f"padding of {list(window.pad)} leaves a window with no pixel")
+            starts = np.arange(count) * window.stride[axis] - window.pad[axis]
+            first_real = np.where(starts < 0, starts % window.dilation[axis], starts)
+            inside = first_real < np.minimum(starts + window.span(axis), shape_of(self.input)[1 + axis])
+            require(inside.all(), f"padding of {list(window.pad)} leaves a window with no pixel")
 
 
 @irdl_op_definition

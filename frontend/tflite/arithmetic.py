@@ -6,8 +6,6 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu import elementwise, reductions
-from rabbet.dialects.npu.arithmetic import Scaling, single_ratio
-from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ChoosingOp, ConvertOp, MulOp
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, is_float, quantization_of
@@ -59,19 +57,11 @@ def convert(node: Node) -> SSAValue:
     return node.add(ConvertOp(node.input(), node.element))
 
 
-def relu_scaling(source: SSAValue, target: QuantizedType) -> Scaling:
-    """Unlike QUANTIZE, a ReLU that rescales divides the scales in float32."""
-    return Scaling.of(single_ratio(quantization_of(source).scale, target.data.scale))
-
-
 @imports(*RELUS)
 def relu(node: Node) -> SSAValue:
-    x, element = node.input(), node.element
-    output = clamp_to(RELUS[node.operator.builtin], element)
-    if isinstance(element, QuantizedType) and quantization_of(x).scale != element.data.scale:
-        scaling = relu_scaling(x, element)
-        output = Output(output.min, output.max, None, scaling.multipliers, scaling.shifts)
-    return node.add(ConvertOp(x, element, output))
+    return node.add(
+        ConvertOp(node.input(), node.element, clamp_to(RELUS[node.operator.builtin], node.element))
+    )
 
 
 @imports(*CURVES)

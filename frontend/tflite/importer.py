@@ -74,6 +74,8 @@ def _import_node(node: Node) -> None:
     block = node.graph.block
     last_before = block.last_op
     try:
+        if again := [tensor for tensor in node.operator.outputs if tensor in node.graph.values]:
+            raise RabbetError(f"tensor {node.graph.model.tensors[again[0]].name!r} is written twice")
         try:
             results = _as_declared(node, IMPORTERS.get(node.operator.builtin, opaque)(node))
         except Unmodelled:

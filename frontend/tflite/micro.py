@@ -36,8 +36,8 @@ KERNELS = {
         ("DEPTHWISE_CONV_2D", Kernel(_WEIGHTED, (0, 1, 2), None, True)),
         ("TRANSPOSE_CONV", Kernel(f"{_WEIGHTED} int16:int8:int16>int16", (2, 1, 3), None, True)),
         ("BATCH_MATMUL", Kernel(_NARROW, (0, 1), 5, True)),
-        ("ABS LEAKY_RELU LOGISTIC TANH RELU RELU6 MEAN SUM", Kernel(_NARROW, computes=True)),
-        ("ELU HARD_SWISH RSQRT L2_NORMALIZATION LOG_SOFTMAX", Kernel("float32 int8", computes=True)),
+        ("ABS LEAKY_RELU LOGISTIC TANH RELU RELU6 RSQRT MEAN SUM", Kernel(_NARROW, computes=True)),
+        ("ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX", Kernel("float32 int8", computes=True)),
         ("SOFTMAX", Kernel(f"{_NARROW} int8>int16", computes=True)),
         ("AVERAGE_POOL_2D MAX_POOL_2D RESIZE_NEAREST_NEIGHBOR", Kernel(_NARROW)),
         (
@@ -120,9 +120,8 @@ def _lacks(model: Model, operator: Operator) -> Iterator[str]:
             yield f" from {' and '.join(names[:-1])} to {names[-1]}"
         if (rank := max(len(tensor.shape) for tensor in tensors)) > (kernel.rank or rank):
             yield f" of rank {rank}; its limit is {kernel.rank}"
-        yield from _quantization_lacks(operator.builtin, kernel, tensors[0], tensors[-1])
-        if len(tensors) > 2:
-            yield from _quantization_lacks(operator.builtin, kernel, tensors[1], tensors[-1])
+        if not any(isinstance(tensor.element, str) for tensor in tensors):
+            yield from _quantization_lacks(operator, kernel, tensors)
 
 
 def _matches(signature: str, names: list[str]) -> bool:
@@ -132,26 +131,31 @@ def _matches(signature: str, names: list[str]) -> bool:
     return names == [*inputs[: len(names) - 1], result]
 
 
-def _quantization_lacks(builtin: str, kernel: Kernel, source: Tensor, target: Tensor) -> Iterator[str]:
+def _quantization_lacks(operator: Operator, kernel: Kernel, tensors: list[Tensor]) -> Iterator[str]:
+    builtin, source, target = (
+        operator.builtin,
+        quantization_of(tensors[0].type),
+        quantization_of(tensors[-1].type),
+    )
     converts = builtin in ("QUANTIZE", "DEQUANTIZE")
-    for tensor in (source, target):
+    widens = builtin == "SOFTMAX" and source.storage.name == "int8"
+    symmetric = (kernel.computes and not widens) or builtin == "CONCATENATION"
+    for tensor in (*tensors[:2], tensors[-1]):  # not a bias
         q, has_scale = quantization_of(tensor.type), isinstance(tensor.element, QuantizedType)
-        if (
-            q.storage.kind != "f"
-            and (converts or kernel.computes)
-            and has_scale != (converts or q.storage.itemsize < 4)
-        ):
+        needs_scale = q.storage.kind != "f" and (converts or q.storage.itemsize < 4)
+        if (converts or kernel.computes) and has_scale != needs_scale:
             yield f" on {q.storage} {'with' if has_scale else 'without'} a scale"
-        if (
-            q.storage.name == "int16"
-            and any(q.zero_points)
-            and (kernel.computes or builtin == "CONCATENATION")
-        ):
-            if builtin != "SOFTMAX" or dtype_of(source.type) == q.storage:
-                yield f" on int16 with zero point {q.zero_points[0]}"
+        if symmetric and q.storage.name == "int16" and any(q.zero_points):
+            yield f" on int16 with zero point {q.zero_points[0]}"
         if converts and q.axis is not None:
             yield " with a scale per channel"
-    if builtin == "RELU6" and source.element != target.element:
+    if (
+        builtin == "ADD"
+        and target.storage.name == "int32"
+        and operator.options.get("FusedActivationFunction")
+    ):
+        yield " on int32 with a fused activation"
+    if builtin == "RELU6" and source != target:
         yield " that rescales"
-    if builtin == "SOFTMAX" and q.storage.name == "int8" and (q.scale, q.zero_point) != (1 / 256, -128):
-        yield f" to scale {q.scale:g} and zero point {q.zero_point}"
+    if widens and target.storage.name == "int8" and (target.scale, target.zero_point) != (1 / 256, -128):
+        yield f" to scale {target.scale:g} and zero point {target.zero_point}"

@@ -121,6 +121,8 @@ def pad(node: Node) -> SSAValue:
     x, margins = node.relabel(node.input(), node.element), _margins(node)
     if not node.has_input(2) or (fill := node.constant(2).item()) == quantization_of(x).zero_point:
         return node.add(PadOp(x, *zip(*margins, strict=True)))
+    shape = [size + sum(margin) for size, margin in zip(shape_of(x), margins, strict=True)]
+    require(tuple(shape) == node.result().shape, f"margins of {margins} do not give its result's shape")
     for axis, (before, after) in enumerate(margins):
         head, tail = (
             [node.filled((*shape_of(x)[:axis], size, *shape_of(x)[axis + 1 :]), fill, node.element)]

@@ -83,10 +83,15 @@ def _tensor(stored: Any, index: int, buffers: list[Array]) -> Tensor:
     kind = TENSOR_TYPES.get(stored.Type(), f"type {stored.Type()}")
     is_dynamic = min((*shape, *_numbers(stored, "ShapeSignature")[1:]), default=0) < 0
     tensor = Tensor(name, shape, kind, None, stored.IsVariable(), is_dynamic)
+    if math.prod(shape) >= 2**31:
+        raise RabbetError(f"tensor {name!r} of {list(shape)} has more elements than TFLite can count")
+    contents = buffers[stored.Buffer()]
+    if kind == "INT4" and contents.size:  # weights, two to a byte with the first in the low half
+        kind, contents = "INT8", (np.column_stack([contents << 4, contents]).view(np.int8) >> 4).ravel()
     if stored.Sparsity() is not None:
         tensor.element = f"sparse {kind}"
     elif kind in DTYPES:
-        dtype, contents = DTYPES[kind], buffers[stored.Buffer()]
+        dtype = DTYPES[kind]
         tensor.element = _element(name, dtype, stored.Quantization(), shape)
         if contents.size or 0 in shape:
             if contents.size < (size := math.prod(shape) * dtype.itemsize):

@@ -13,8 +13,8 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu import windows
 from rabbet.dialects.npu.base import require, require_rank
 from rabbet.dialects.npu.movement import TransposeOp
+from rabbet.dialects.npu.sliding import Window, same_padding
 from rabbet.dialects.npu.types import dtype_of, is_float, plain_type, quantization_of, shape_of
-from rabbet.dialects.npu.windows import Window, same_padding
 from rabbet.frontend.tflite.node import Node, Unmodelled, imports
 
 

@@ -45,11 +45,13 @@ def export_tflite(module: ModuleOp) -> bytes:
     """A whole module as a model for the CPU. State becomes resource variables."""
     main, writer = functions(module)[0], ModelWriter()
     speller, model = Speller(writer.model, "t"), writer.model
-    arguments = {
+    arguments: dict[SSAValue, int] = {
         value: writer.add_tensor(port.name, value.type)
         for port, value in zip(input_ports(main), main.args, strict=True)
     }
-    inputs, outputs, handles = [], [], {}
+    inputs: list[int] = []
+    outputs: list[int] = []
+    handles: dict[str, int] = {}
     for port, tensor in zip(input_ports(main), arguments.values(), strict=True):
         if port.state:
             handles[port.name] = model.add_tensor(Tensor(f"{port.name}/handle", (), "RESOURCE"))

@@ -9,8 +9,10 @@ Tensors are indices. Scales are drawn so that results spread over their type and
 
 import math
 
+import flatbuffers
 import numpy as np
 import tflite
+from tflite_micro.python.tflite_micro.runtime import convert_bytearray_to_object
 
 from rabbet.dialects.npu.types import dtype_of, is_float, plain_type, quantization_of, quantized
 from rabbet.frontend.tflite import read_model
@@ -50,6 +52,14 @@ def cut_before(data, *builtins):
 def expose(data):
     """The model with every computed tensor as an output."""
     return cut(data, *(tensor for operator in read_model(data).operators for tensor in operator.outputs))
+
+
+def edit(data, change):
+    """Changes a file through TFLite Micro's object API, for what our writer cannot say."""
+    model, builder = convert_bytearray_to_object(data), flatbuffers.Builder()
+    change(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
 
 
 def _pair(value):

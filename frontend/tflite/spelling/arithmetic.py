@@ -13,7 +13,7 @@ from rabbet.dialects.npu.opaque import Option
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceOp, SoftmaxOp
 from rabbet.dialects.npu.softmax import has_integer_kernel
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, is_float, quantization_of, shape_of
-from rabbet.frontend.tflite.arithmetic import BINARY, REDUCTIONS, relu_scaling
+from rabbet.frontend.tflite.arithmetic import BINARY, REDUCTIONS
 from rabbet.frontend.tflite.spelling.speller import (
     Speller,
     Unspellable,
@@ -49,9 +49,6 @@ def _convert(op: ConvertOp, speller: Speller, x: int) -> int:
     given = op.scaling() if op.output.data.multipliers and source.storage == target.storage else None
     if given == UNIT and source.zero_point == target.zero_point:
         x = speller.copy(x, shape_of(op.result), element)
-    elif isinstance(element, QuantizedType) and given and given == relu_scaling(op.input, element):
-        # With a slope of 1 this rescales as a ReLU does, and keeps negative values.
-        x = speller.emit("LEAKY_RELU", [x], None, element, Alpha=1.0)
     elif not isinstance(element_of(op.input), QuantizedType) and _holds_every_code(op):
         x = speller.emit("CAST", [x], None, element)
     else:

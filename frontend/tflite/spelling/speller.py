@@ -9,11 +9,11 @@ from functools import singledispatch
 import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import i32
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.arithmetic import value_range
-from rabbet.dialects.npu.base import ArithmeticOp, NpuOp
+from rabbet.dialects.npu.base import ArithmeticOp
 from rabbet.dialects.npu.opaque import Option
 from rabbet.dialects.npu.types import dtype_of, element_of, is_float, quantization_of, quantized, shape_of
 from rabbet.frontend.tflite.model import Model, Operator, Tensor
@@ -99,7 +99,7 @@ class Speller:
     ) -> int:
         """Appends a builtin that takes a fused activation, then the rest of `op`'s output stage."""
         wanted = element_of(op.result)
-        fused = _fused_activation(op) if element in (None, wanted) else None
+        fused = _fused_activation(op) if element in (None, wanted) and dtype_of(wanted) != np.int32 else None
         shape = shape_of(op.result) if shape is None else shape
         result = self.emit(
             builtin, inputs, shape, element or wanted, FusedActivationFunction=fused or 0, **options
@@ -144,7 +144,7 @@ class Speller:
 
 
 @singledispatch
-def spell(op: NpuOp, speller: Speller, *operands: int) -> int:
+def spell(op: Operation, speller: Speller, *operands: int) -> int:
     """Appends the builtins for an operator, and gives the tensor that holds its result."""
     raise Unspellable(f"TFLite has no builtin for {op.name}")
 
