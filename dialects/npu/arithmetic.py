@@ -150,9 +150,3 @@ def quantize(reals: ArrayLike, q: Quantization) -> Array:
     with np.errstate(over="ignore"):
         steps = round_away(reals / along_axis(q.scales, q, reals.ndim).astype(np.float32))
     return saturate(steps.astype(np.float64) + along_axis(q.zero_points, q, reals.ndim), q.storage)
-
-
-def single_ratio(numerator: float, denominator: float) -> float:
-    """A quotient in float32, which is how some of TFLite's kernels derive their factors."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(numerator) / np.float32(denominator))
