@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.mem.banking.problem import Group, Lane, LaneId, count
+from rabbet.dialects.mem.banking.problem import MOST_WORDS, Group, Lane, LaneId, count
 from rabbet.passes.banking.integers import in_lattice
 
 MOST_NODES = 400
@@ -37,10 +37,7 @@ class Meetings:
     def __init__(self, group: Group, ports: int, broadcast: bool) -> None:
         self.group, self.ports = group, ports
         self.broadcast = broadcast and group.kind == "read"
-        self._near = {
-            lane.id: {group.lanes[other].id for other in np.flatnonzero(row)}
-            for lane, row in zip(group.lanes, self._might_meet(), strict=True)
-        }
+        self._near = dict(self._might_meet())
         self._lanes = {lane.id: lane for lane in group.lanes}
 
     def overload(self, newcomers: Iterable[LaneId], others: Iterable[LaneId] = ()) -> Meeting | None:
@@ -57,7 +54,7 @@ class Meetings:
     def crowd(self) -> int:
         """The size of a large set of lanes that are all on one word at once."""
         best = 1
-        for first in sorted(self._near, key=lambda id: -len(self._near[id]))[:4]:
+        for first in sorted(self._lanes, key=lambda id: -len(self._near[id]))[:4]:
             lanes = [self._lanes[first]]
             for other in sorted(self._near[first] - {first}):
                 if self._meet([*lanes, self._lanes[other]]) is not None:
@@ -88,15 +85,19 @@ class Meetings:
         counters[used] = solution
         return tuple(counters.tolist())
 
-    def _might_meet(self) -> Iterator[np.ndarray]:
+    def _might_meet(self) -> Iterator[tuple[LaneId, set[LaneId]]]:
         """For each lane, the lanes that neither their ranges nor their strides keep away from it."""
-        group = self.group
-        least, greatest = group.extremes(np.eye(group.origins.shape[1], dtype=np.int64))
-        for lane, origin in enumerate(group.origins):
-            stride = np.gcd.reduce(group.moves - group.moves[:, lane : lane + 1], axis=0)
-            distance = group.origins - origin
-            aligned = np.where(stride > 0, distance % stride.clip(min=1), distance) == 0
-            yield (aligned & (least <= greatest[lane]) & (greatest >= least[lane])).all(axis=1)
+        group, axes = self.group, np.eye(self.group.origins.shape[1], dtype=np.int64)
+        least, greatest = group.extremes(axes)
+        for team in group.teams:
+            strides = np.gcd.reduce(group.moves - team.moves[:, :1], axis=0)
+            strides[strides == 0] = 2 * MOST_WORDS
+            residues = group.origins % strides
+            for lane, origin, low, high in zip(team.lanes, team.origins, *team.extremes(axes), strict=True):
+                near = np.flatnonzero(residues[:, -1] == origin[-1] % strides[:, -1])
+                aligned = residues[near] == origin % strides[near]
+                near = near[(aligned & (least[near] <= high) & (greatest[near] >= low)).all(axis=1)]
+                yield lane.id, {group.lanes[other].id for other in near.tolist()}
 
 
 @lru_cache(maxsize=4096)

@@ -73,15 +73,9 @@ def enclosing_banks(sample: Sample) -> list[int]:
 
 
 def _along(sample: Sample, axis: int, mod: int) -> Ints:
-    """Terms on one axis, with the blocks that its size, the lanes' distances and the loops' steps suggest."""
     size = sample.shape[axis]
-    blocks = {*SMALL_BLOCKS, -(-size // mod), *(1 << bit for bit in range(size.bit_length()))}
-    for group, _ in sample.loads:
-        starts = np.unique(group.origins[:, axis])
-        for distances in (starts, np.diff(starts), starts - starts[0], np.abs(group.moves[..., axis])):
-            blocks.update(np.unique(distances)[:12].tolist())
-        # Runs of neighbouring lanes, and the distance from one run to the next.
-        blocks.update(np.diff(starts[np.diff(starts, prepend=-2) > 1])[:4].tolist())
+    powers = (1 << bit for bit in range(size.bit_length()))
+    blocks = {*SMALL_BLOCKS, -(-size // mod), *powers, *sample.distances[axis]}
     alpha = [int(other == axis) for other in range(len(sample.shape))]
     rows = [[*alpha, block, mod] for block in sorted(blocks) if block and block * (mod - 1) < size]
     return np.array(rows, np.int64).reshape(-1, len(alpha) + 2)

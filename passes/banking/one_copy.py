@@ -20,7 +20,7 @@ from rabbet.passes.banking.budget import Budget
 from rabbet.passes.banking.lattices import lattices
 from rabbet.passes.banking.sample import Cycles, Sample, within_ports
 from rabbet.passes.banking.swizzles import swizzles
-from rabbet.passes.banking.tables import tables
+from rabbet.passes.banking.tables import tables, whole_tables
 
 Family = Callable[[Sample, int], Iterator[Scheme]]
 
@@ -75,7 +75,7 @@ class CopySearch:
                 self.bound = Bound(self.bound.banks + 1, "exhaustion")
         with self.budget.at_most(250_000):
             self._try(self.gap[self.bound.argument != "exhaustion" :], INTRICATE[1:], each=50_000)
-        self._try(self.gap[:1], [tables], each=350_000)
+        self._try(self.gap[:1], (tables, whole_tables), each=350_000)
         with self.budget.at_most(250_000):
             while len(self.gap) > 1 and self._try(self.gap[-1:], [tables], each=150_000):
                 pass

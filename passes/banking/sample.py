@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem
+from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, distinct
 from rabbet.passes.banking.budget import Budget
 
 BanksOf = Callable[[Ints, Ints], Ints]
@@ -35,7 +37,7 @@ class Sample:
     def __init__(self, problem: Problem, served: frozenset[LaneId], budget: Budget) -> None:
         self.shape, self.budget = problem.shape, budget
         self.random = np.random.default_rng(0)
-        loads = [(group, problem.ram.ports(group.kind)) for group in problem.load_on(served)]
+        loads = [(group, problem.ram.ports(group.kind)) for group in distinct(problem.load_on(served))]
         self.loads = sorted(
             ((group, ports) for group, ports in loads if len(group.lanes) > ports),
             key=lambda load: -len(load[0].lanes) / load[1],
@@ -55,6 +57,17 @@ class Sample:
     @property
     def pigeonhole(self) -> int:
         return max((-(-len(group.lanes) // ports) for group, ports in self.loads), default=1)
+
+    @cached_property
+    def distances(self) -> list[list[int]]:
+        """For each axis, the shortest distances between lanes, between runs of lanes, and of a loop's step."""
+        found: list[set[int]] = [set() for _ in self.shape]
+        for (group, _), axis in product(self.loads, self.axes):
+            starts = np.unique(group.origins[:, axis])
+            runs, steps = starts[np.diff(starts, prepend=-2) > 1], np.abs(group.moves[..., axis])
+            for distances in (starts, starts - starts[0], np.diff(starts), np.diff(runs), steps):
+                found[axis].update(np.unique(distances)[:12].tolist())
+        return [sorted(distances) for distances in found]
 
     @property
     def cycles(self) -> list[Cycles]:

@@ -14,26 +14,38 @@ from rabbet.passes.banking.sample import Sample
 
 MOST_CELLS = 1024
 MOST_CYCLES = 2048
-SOLVER_WORK = 40_000
+TILE_WORK = 40_000
+WHOLE_WORK = 400_000
 
 
 def tables(sample: Sample, banks: int) -> Iterator[Table]:
     for period in _periods(sample, banks):
-        cycles = [
-            (group.indices(sample.grid(_repeats(group, period[None])[0].tolist(), MOST_CYCLES)), ports)
-            for group, ports in sample.loads
+        yield from _colourings(sample, banks, period, TILE_WORK)
+
+
+def whole_tables(sample: Sample, banks: int) -> Iterator[Table]:
+    """A small memory can be one tile, and then no bank function is out of reach."""
+    period = np.array([size if axis in sample.axes else 1 for axis, size in enumerate(sample.shape)])
+    if period.prod() <= MOST_CELLS:
+        yield from _colourings(sample, banks, period, WHOLE_WORK)
+
+
+def _colourings(sample: Sample, banks: int, period: Ints, work: int) -> Iterator[Table]:
+    cycles = [
+        (group.indices(sample.grid(_repeats(group, period[None])[0].tolist(), MOST_CYCLES)), ports)
+        for group, ports in sample.loads
+    ]
+    lessons = -1
+    while lessons < len(sample.lessons):  # a rejected table leaves a lesson, and is tried again with it
+        lessons = len(sample.lessons)
+        touched = [
+            (_cells(period[None], indices.reshape(-1, len(period))).reshape(indices.shape[:2]), ports)
+            for indices, ports in cycles + sample.lessons
         ]
-        lessons = -1
-        while lessons < len(sample.lessons):  # a rejected table leaves a lesson, and is tried again with it
-            lessons = len(sample.lessons)
-            touched = [
-                (_cells(period[None], indices.reshape(-1, len(period))).reshape(indices.shape[:2]), ports)
-                for indices, ports in cycles + sample.lessons
-            ]
-            found = colour(touched, int(period.prod()), banks, sample.budget, SOLVER_WORK)
-            if found.possible:
-                names = {bank: number for number, bank in enumerate(dict.fromkeys(found.banks))}
-                yield Table(tuple(period.tolist()), tuple(names[bank] for bank in found.banks))
+        found = colour(touched, int(period.prod()), banks, sample.budget, work)
+        if found.possible:
+            names = {bank: number for number, bank in enumerate(dict.fromkeys(found.banks))}
+            yield Table(tuple(period.tolist()), tuple(names[bank] for bank in found.banks))
 
 
 def _periods(sample: Sample, banks: int) -> Iterator[Ints]:

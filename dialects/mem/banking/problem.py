@@ -217,5 +217,17 @@ class Problem:
                     )
 
 
+def distinct(groups: Iterable[Group]) -> list[Group]:
+    """One of each set of groups that make the same accesses."""
+
+    def accesses(group: Group) -> Hashable:
+        return group.kind, *(
+            (lane.origin, *(pair for pair in zip(group.loops, lane.moves, strict=True) if any(pair[1])))
+            for lane in group.lanes
+        )
+
+    return list({accesses(group): group for group in groups}.values())
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

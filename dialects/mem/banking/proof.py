@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.mem.banking.phases import TooManyPhases, phases
-from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, count
+from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, count, distinct
 from rabbet.dialects.mem.banking.schemes import Interleaved, Scheme, banks_at
 
 JOINT_CELLS = 2**15
@@ -55,7 +55,7 @@ def prove(problem: Problem, copies: Sequence[Copy]) -> None:
     for number, (scheme, serves) in enumerate(copies):
         if isinstance(scheme, Interleaved):  # the chip resolves conflicts, by stalling
             continue
-        for group in problem.load_on(serves):
+        for group in distinct(problem.load_on(serves)):
             if collision := find_collision(scheme, problem.shape, group, problem.ram.ports(group.kind)):
                 raise VerifyException(f"in copy {number}, {collision}")
 
