@@ -11,7 +11,7 @@ from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -19,7 +19,7 @@ from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr, layer_location
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
-from rabbet.dialects.npu.types import Quantization, QuantizedType, element_of, quantized
+from rabbet.dialects.npu.types import Quantization, QuantizedType, element_of, quantization_of, quantized
 from rabbet.passes.rebuilding import rebuilt
 
 
@@ -36,12 +36,18 @@ def normal_form(element: Attribute) -> QuantizedType | None:
     return None if signed == q.storage else quantized(signed, q.scales, zero_points, q.axis)
 
 
+def _normal_form_of(value: SSAValue) -> QuantizedType | None:
+    """No kernel takes activations with a scale per channel, in any form."""
+    usable = isinstance(value.owner, ConstOp) or quantization_of(value).axis is None
+    return normal_form(element_of(value)) if usable else None
+
+
 def _restated(op: NpuOp, new: QuantizedType, old: Quantization) -> NpuOp:
     if isinstance(op, ConstOp):
         constant = ConstOp(quantize(dequantize(op.evaluate(), old), new.data), new)
         constant.location = op.location
         return constant
-    if isinstance(op, ArithmeticOp) and old.axis is None:
+    if isinstance(op, ArithmeticOp):
         return rebuilt(op, op.operands, new, output=OutputAttr(_same_limits(op.output.data, old, new.data)))
     return rebuilt(op, op.operands, new)
 
@@ -59,11 +65,10 @@ def _normalize(function: FuncOp) -> None:
     block, end = function.body.block, function.get_return_op()
     assert end is not None
     for op in list(block.ops):
-        if isinstance(op, NpuOp) and (new := normal_form(old := element_of(op.result))):
-            assert isinstance(old, QuantizedType)
-            Rewriter.replace_op(op, _restated(op, new, old.data))
+        if isinstance(op, NpuOp) and (new := _normal_form_of(op.result)):
+            Rewriter.replace_op(op, _restated(op, new, quantization_of(op.result)))
     for argument, port in zip(block.args, input_ports(function), strict=True):
-        if new := normal_form(element_of(argument)):
+        if new := _normal_form_of(argument):
             convert = Builder(InsertPoint.at_start(block)).insert(ConvertOp(argument, new))
             convert.location = layer_location(port.name)
             argument.replace_uses_with_if(convert.result, lambda use: use.operation is not convert)  # noqa: B023

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -49,9 +50,19 @@ def _parse(data: bytes) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise RabbetError("the file is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
     try:
-        return onnx.load_model_from_string(data)
+        model = onnx.load_model_from_string(data)
     except DecodeError as error:
         raise RabbetError("the file is cut short or is not ONNX; export or download it again") from error
+    # Protobuf gives bytes for a string that is not UTF-8.
+    if not all(isinstance(name, str) for name in _names(model.graph)):
+        raise RabbetError("the file is damaged: a name in it is not text; export or download it again")
+    return model
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    yield from (entry.name for entry in (*graph.input, *graph.output, *graph.initializer))
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output)
 
 
 def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:

@@ -68,12 +68,17 @@ def input_shapes(graph: GraphProto, chosen: Mapping[str, Sequence[int]]) -> dict
         if name in chosen:
             return tuple(chosen[name])
         sizes = tuple(
-            dim.dim_value if dim.dim_value > 0 else symbols.get(dim.dim_param, int(axis == 0))
+            dim.dim_value if _is_stated(dim) else symbols.get(dim.dim_param, int(axis == 0))
             for axis, dim in enumerate(declared[name].shape.dim)
         )
         return sizes if declared[name].HasField("shape") and all(sizes) else None
 
     return {name: resolve(name) for name in declared}
+
+
+def _is_stated(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    """Some exporters write -1 for a size that is open."""
+    return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
 def cut_model(model: ModelProto, outputs: Sequence[str]) -> ModelProto:
@@ -118,5 +123,5 @@ def _keep_quantization(graph: GraphProto, name: str) -> None:
 
 def describe_shape(input: onnx.ValueInfoProto) -> str:
     tensor = input.type.tensor_type
-    sizes = [str(dim.dim_value) if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim]
+    sizes = [str(dim.dim_value) if _is_stated(dim) else dim.dim_param or "?" for dim in tensor.shape.dim]
     return f"shape [{', '.join(sizes)}]" if tensor.HasField("shape") else "no shape"

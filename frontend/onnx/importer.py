@@ -29,7 +29,7 @@ from rabbet.frontend.onnx.graph import (
 )
 from rabbet.frontend.onnx.node import IMPORTS, Node
 from rabbet.frontend.onnx.operators.quantization import code_type
-from rabbet.frontend.onnx.qoperator import FORMS, expand_qoperator
+from rabbet.frontend.onnx.qoperator import FORMS, expand_qoperator, operator_name
 
 _NEVER_FOLDED = ("DequantizeLinear", "Random", "Bernoulli", "Multinomial", "Dropout")
 """Weights must keep their codes, and chance is no constant."""
@@ -103,7 +103,7 @@ class _Importer:
                 return quantized(dtype, 1.0)
             if proto.op_type == "DequantizeLinear":
                 node = self.node(proto)
-                with _blaming(node.layer, proto.op_type):
+                with _blaming(node.layer, operator_name(proto)):
                     direct = proto.input[0] == name
                     return code_type(node, dtype, shape) if direct or node.constant(1).size == 1 else None
             if proto.op_type not in ("Shape", "Size"):
@@ -124,7 +124,7 @@ class _Importer:
             or any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute)
         ):
             return False
-        with _blaming(node_name(node), node.op_type):
+        with _blaming(node_name(node), node.op_type), np.errstate(all="ignore"):
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 results = [numpy_helper.to_array(node.attribute[0].t)]
             else:
@@ -143,7 +143,7 @@ class _Importer:
         if not known or proto.op_type not in IMPORTS:
             operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
             raise RabbetError(f"{operator} is not supported; {_WAY_OUT}", node_name(proto))
-        with _blaming(node_name(proto), proto.op_type):
+        with _blaming(node_name(proto), operator_name(proto)):
             node = self.node(proto)
             results = IMPORTS[proto.op_type](node)
             results = [results] if isinstance(results, SSAValue | np.ndarray) else results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from onnx import NodeProto, helper
 
@@ -34,6 +35,15 @@ FORMS = {
 }
 
 
+_ORIGIN = "rabbet.operator"
+
+
+def operator_name(node: NodeProto) -> str:
+    """The operator in the user's model that a node is, or is a part of."""
+    origins = (entry.value for entry in node.metadata_props if entry.key == _ORIGIN)
+    return str(next(origins, node.op_type))
+
+
 def expand_qoperator(node: NodeProto) -> list[NodeProto]:
     """The QDQ nodes that mean the same, under the node's name. Any other node stands for itself."""
     if (form := FORMS.get(node.op_type)) is None or node.domain not in ("", "com.microsoft"):
@@ -42,9 +52,10 @@ def expand_qoperator(node: NodeProto) -> list[NodeProto]:
     attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
     nodes: list[NodeProto] = []
 
-    def add(op_type: str, *operands: str, **attributes: object) -> str:
+    def add(op_type: str, *operands: str, **attributes: Any) -> str:
         result = f"{node.output[0]}/{op_type}{len(nodes)}"
-        nodes.append(helper.make_node(op_type, operands, [result], name, None, None, None, **attributes))
+        nodes.append(helper.make_node(op_type, operands, [result], name, **attributes))
+        nodes[-1].metadata_props.add(key=_ORIGIN, value=node.op_type)
         return result
 
     weight_axis = 0 if form.plain == "Conv" or attributes.get("transB") else -1

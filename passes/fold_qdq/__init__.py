@@ -11,13 +11,17 @@ from xdsl.pattern_rewriter import RewritePattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from rabbet.passes.fold_qdq.motion import HoistQuantize, SinkDequantize
-from rabbet.passes.fold_qdq.operators import QuantizeFloatSoftmax, QuantizeOperator
+from rabbet.passes.fold_qdq.operators import QuantizeOperator, QuantizeUnasked
 from rabbet.passes.rewriting import apply_patterns
 from rabbet.passes.stored_constants import MoveConstant
 
 
 def fold_qdq(module: ModuleOp, *others: RewritePattern) -> None:
-    apply_patterns(module, *others, MoveConstant(), SinkDequantize(), HoistQuantize(), QuantizeOperator())
+    patterns = *others, MoveConstant(), SinkDequantize(), HoistQuantize(), QuantizeOperator()
+    apply_patterns(module, *patterns)
+    # Only now is it known that no quantiser follows these.
+    if any(map(QuantizeUnasked.matches, module.walk())):
+        apply_patterns(module, QuantizeUnasked(), *patterns)
     cse(module)  # a layer may have been quantised once for each of several readers
 
 
@@ -33,6 +37,3 @@ class FoldQdq(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         fold_qdq(op)
-        # Only now is it known that no quantiser follows these.
-        if any(map(QuantizeFloatSoftmax.matches, op.walk())):
-            fold_qdq(op, QuantizeFloatSoftmax())

@@ -11,9 +11,9 @@ from xdsl.builder import Builder
 from xdsl.ir import Attribute, SSAValue
 
 from rabbet.dialects.npu.arithmetic import code_range, quantize
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, Output
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
-from rabbet.dialects.npu.movement import ConcatOp, MoveOp, ResizeOp, Sampling
+from rabbet.dialects.npu.movement import ConcatOp, MoveOp, PadOp, ResizeOp, Sampling
 from rabbet.dialects.npu.reductions import ExtremeOp
 from rabbet.dialects.npu.types import (
     QuantizedType,
@@ -64,6 +64,12 @@ def limits_of(op: object) -> Output:
     return op.output.data if isinstance(op, ArithmeticOp) else Output()
 
 
+def with_limits(op: NpuOp, limits: Output) -> NpuOp:
+    if isinstance(op, ArithmeticOp):
+        op.output = OutputAttr(limits)
+    return op
+
+
 def limits_in(real: Output, element: Attribute, then: Output) -> Output:
     """One clamp on codes that does what a clamp on real numbers, quantising, and another clamp do."""
     reals = [-np.inf if real.min is None else real.min, np.inf if real.max is None else real.max]
@@ -75,7 +81,9 @@ def limits_in(real: Output, element: Attribute, then: Output) -> Output:
 
 def convert(builder: Builder, value: SSAValue, element: Attribute, limits: Output | None = None) -> SSAValue:
     """A value in another type. It costs nothing if it has that type already, or is constant."""
-    if element_of(value) == element and limits in (None, Output()):
+    if element_of(value) == element and (
+        limits is None or limits == Output() or _stays_within(value, limits)
+    ):
         return value
     op = ConvertOp(value, element, limits)
     if isinstance(value.owner, ConstOp):
@@ -83,6 +91,20 @@ def convert(builder: Builder, value: SSAValue, element: Attribute, limits: Outpu
         op.drop_all_references()
         return emit(builder, ConstOp(codes, element))
     return emit(builder, op)
+
+
+def _stays_within(value: SSAValue, limits: Output) -> bool:
+    """Whether the layers that a value is selected from clamp it as tightly already."""
+    sources, waiting, codes = {value}, [value], list[float]()
+    while waiting:
+        op = waiting.pop().owner
+        if only_selects(op) and limits_of(op) == Output():
+            waiting += (operand for operand in op.operands if operand not in sources)
+            sources.update(op.operands)
+            codes += [quantization_of(value).zero_point] * isinstance(op, PadOp)
+        else:
+            codes += op.bounds() if isinstance(op, ArithmeticOp) else code_range(dtype_of(value))
+    return np.array_equal(np.clip(codes, limits.min, limits.max), codes)
 
 
 def covering(low: float, high: float, storage: DTypeLike) -> QuantizedType:

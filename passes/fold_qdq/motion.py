@@ -6,30 +6,28 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from rabbet.dialects.npu.base import ConstOp, Output, OutputAttr
-from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.base import ConstOp, Output
+from rabbet.dialects.npu.elementwise import ChoosingOp, ConvertOp
 from rabbet.dialects.npu.movement import PadOp
 from rabbet.dialects.npu.reductions import ArgMaxOp
 from rabbet.dialects.npu.types import element_of, is_float, quantization_of
 from rabbet.passes.fold_qdq.conversions import (
     codes_of,
     convert,
-    is_clamp,
     is_quantize,
     limits_in,
     limits_of,
     only_selects,
+    with_limits,
 )
-from rabbet.passes.rebuilding import emit, rebuilt, users
-
-_RELU = Output(min=0.0)
+from rabbet.passes.rebuilding import emit, rebuilt
 
 
 class SinkDequantize(RewritePattern):
-    """`select(dequantise x)` becomes `dequantise(select x)`, and likewise ReLU and arg max."""
+    """`select(dequantise x)` becomes `dequantise(select x)`, and an arg max reads the codes."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not (only_selects(op) or isinstance(op, ArgMaxOp | ConvertOp)):
+        if not (only_selects(op) or isinstance(op, ArgMaxOp)):
             return
         codes = [found for operand in op.operands if (found := codes_of(operand)) is not None]
         if len(codes) < len(op.operands) or any(element_of(c) != element_of(codes[0]) for c in codes):
@@ -37,12 +35,8 @@ class SinkDequantize(RewritePattern):
         element = element_of(codes[0])
         if isinstance(op, ArgMaxOp):
             rewriter.replace(op, rebuilt(op, codes))
-        elif only_selects(op) and limits_of(op) == Output():
+        elif limits_of(op) == Output():
             rewriter.replace(op, ConvertOp(emit(rewriter, rebuilt(op, codes, element)), f32))
-        # A ReLU that a quantiser follows becomes part of that instead.
-        elif is_clamp(op) and op.output.data == _RELU and not all(map(is_quantize, users(op.result))):
-            relu = ConvertOp(codes[0], element, Output(min=quantization_of(element).zero_point))
-            rewriter.replace(op, ConvertOp(emit(rewriter, relu), f32))
 
 
 class HoistQuantize(RewritePattern):
@@ -59,13 +53,11 @@ class HoistQuantize(RewritePattern):
             if not is_float(maker.input) and quantization_of(maker.input).axis is not None:
                 return
             result = convert(rewriter, maker.input, element, limits)
-        elif only_selects(maker):
+        elif only_selects(maker) or isinstance(maker, ChoosingOp):
             # Padding is zero, which a clamp on the input alone would not move.
             early = Output() if isinstance(maker, PadOp) else limits
             operands = [convert(rewriter, operand, element, early) for operand in maker.operands]
-            selected = rebuilt(maker, operands, element)
-            if "output" in selected.properties:
-                selected.properties["output"] = OutputAttr(Output())
+            selected = with_limits(rebuilt(maker, operands, element), Output())
             result = convert(rewriter, emit(rewriter, selected), element, None if early == limits else limits)
         else:
             return

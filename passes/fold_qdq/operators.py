@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr
-from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ChoosingOp, ConvertOp, Curve, ProductOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
+from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ConvertOp, Curve, ProductOp
 from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized
@@ -24,11 +24,14 @@ from rabbet.passes.fold_qdq.conversions import (
     codes_of,
     convert,
     covering,
+    is_clamp,
     is_quantize,
     limits_in,
     limits_of,
     widened,
+    with_limits,
 )
+from rabbet.passes.fold_qdq.tables import tabulate
 from rabbet.passes.fold_qdq.weighted import depthwise, quantize_affine, quantize_weighted
 from rabbet.passes.rebuilding import emit, rebuilt
 from rabbet.passes.stored_constants import Stored
@@ -48,7 +51,7 @@ class QuantizeOperator(RewritePattern):
         wanted = Wanted(
             element_of(op.result), limits_in(limits_of(maker), element_of(op.result), op.output.data)
         )
-        result = _quantized_form(rewriter, maker, wanted)
+        result = _quantized_form(rewriter, maker, wanted) or tabulate(rewriter, maker.result, wanted)
         if result is None and (affine := Affine.of(maker)):
             result = quantize_affine(rewriter, affine, wanted)
         if result is None:
@@ -57,16 +60,22 @@ class QuantizeOperator(RewritePattern):
             rewriter.replace(op, [], [result])
 
 
-class QuantizeFloatSoftmax(RewritePattern):
-    """A softmax of quantised values is quantised even if the model leaves its result in float."""
+class QuantizeUnasked(RewritePattern):
+    """A softmax or a ReLU of quantised values is quantised even if no quantiser follows it."""
 
     @staticmethod
-    def matches(op: Operation) -> TypeGuard[SoftmaxOp]:
-        return isinstance(op, SoftmaxOp) and codes_of(op.input) is not None
+    def matches(op: Operation) -> TypeGuard[SoftmaxOp | ConvertOp]:
+        is_relu = is_clamp(op) and op.output.data == Output(min=0.0)
+        return (is_relu or isinstance(op, SoftmaxOp)) and codes_of(op.operands[0]) is not None
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if self.matches(op) and (input := codes_of(op.input)):
-            rewriter.replace(op, ConvertOp(emit(rewriter, rebuilt(op, [input], softmax_type(input))), f32))
+        if not self.matches(op) or (input := codes_of(op.input)) is None:
+            return
+        if isinstance(op, SoftmaxOp):
+            codes = emit(rewriter, rebuilt(op, [input], softmax_type(input)))
+        else:
+            codes = convert(rewriter, input, element_of(input), Output(min=quantization_of(input).zero_point))
+        rewriter.replace(op, ConvertOp(codes, f32))
 
 
 def softmax_type(input: SSAValue) -> QuantizedType:
@@ -83,8 +92,6 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
     if not codes or len(codes) < len(op.operands):
         return None
     match op:
-        case ChoosingOp():
-            return _rescaling(builder, op, [convert(builder, code, wanted.element) for code in codes], wanted)
         case BinaryOp() | SummingOp() | MatMulOp():
             return _rescaling(builder, op, codes, wanted)
         case ActivateOp():
@@ -109,12 +116,6 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
 def _is_fine_enough(rounded_to: Attribute, wanted: Wanted) -> bool:
     """Whether a result may be rounded to one type on its way to the wanted one."""
     return quantization_of(rounded_to).scale / 2 <= _HARMLESS * quantization_of(wanted.element).scale
-
-
-def with_limits(op: NpuOp, limits: Output) -> NpuOp:
-    if isinstance(op, ArithmeticOp):
-        op.output = OutputAttr(limits)
-    return op
 
 
 def _rescaling(builder: Builder, op: NpuOp, codes: list[SSAValue], wanted: Wanted) -> SSAValue:

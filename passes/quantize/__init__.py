@@ -24,8 +24,7 @@ from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of
 from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.fold_qdq import fold_qdq
-from rabbet.passes.fold_qdq.conversions import codes_of, covering, limits_in, limits_of
-from rabbet.passes.fold_qdq.operators import QuantizeFloatSoftmax, with_limits
+from rabbet.passes.fold_qdq.conversions import codes_of, covering, limits_in, limits_of, with_limits
 from rabbet.passes.fold_qdq.weighted import quantize_weights
 from rabbet.passes.quantize.sites import channel_affine, find_sites, site_name
 from rabbet.passes.rebuilding import emit, rebuilt
@@ -89,7 +88,7 @@ def quantize_sites(
         codes.location = reals.location = layer_location(site_name(value))
         for use in readers:
             use.operation.operands[use.index] = reals.result
-    fold_qdq(module, QuantizeWeights(), QuantizeOperand(), AverageCodes(), QuantizeFloatSoftmax())
+    fold_qdq(module, QuantizeWeights(), QuantizeOperand(), AverageCodes())
 
 
 @dataclass(frozen=True)

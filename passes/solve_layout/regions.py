@@ -17,6 +17,7 @@ from xdsl.utils.disjoint_set import DisjointSet
 
 from rabbet.dialects.npu.base import NpuOp, ints
 from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.reductions import ReduceOp
 from rabbet.dialects.npu.types import quantization_of, shape_of
@@ -95,7 +96,7 @@ class Region:
         transposed: dict[SSAValue, SSAValue] = {}
         for op in self.ops:
             builder = Builder(InsertPoint.before(op))
-            for operand in op.operands:
+            for operand in _laid_out_operands(op):
                 if operand not in transposed:
                     transposed[operand] = emit(builder, TransposeOp(operand, order), op)
             shape = [shape_of(op.result)[axis] for axis in order]
@@ -109,10 +110,12 @@ class Region:
 def find_regions(block: Block) -> list[Region]:
     flexible = dict.fromkeys(op for op in block.ops if takes_any_layout(op))
     groups = DisjointSet(list(flexible))
+    # The readers of one value decide together, or each would leave the transpose for the others' sake.
+    first_to_touch: dict[SSAValue, NpuOp] = {}
     for op in flexible:
-        for operand in op.operands:
-            if isinstance(maker := operand.owner, NpuOp) and maker in flexible:
-                groups.union(op, maker)
+        for value in (*_laid_out_operands(op), op.result):
+            if Stored.of(value) is None:
+                groups.union(op, first_to_touch.setdefault(value, op))
     regions: dict[NpuOp, Region] = {}
     for op in flexible:
         regions.setdefault(groups.find(op), Region({})).ops[op] = None
@@ -120,10 +123,14 @@ def find_regions(block: Block) -> list[Region]:
 
 
 def takes_any_layout(op: Operation) -> TypeGuard[NpuOp]:
-    if not isinstance(op, ElementwiseOp | ReduceOp | ConcatOp | PadOp | SliceOp):
+    if not isinstance(op, ElementwiseOp | LookupOp | ReduceOp | ConcatOp | PadOp | SliceOp):
         return False
     per_channel = any(quantization_of(value).axis is not None for value in (*op.operands, op.result))
     return not per_channel and len(limits_of(op).multipliers) <= 1 and Stored.of(op.result) is None
+
+
+def _laid_out_operands(op: NpuOp) -> Sequence[SSAValue]:
+    return [op.input] if isinstance(op, LookupOp) else op.operands
 
 
 def _axis_properties(op: NpuOp, order: Order) -> dict[str, Attribute]:

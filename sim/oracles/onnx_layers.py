@@ -11,6 +11,7 @@ from onnx import helper
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of
@@ -144,4 +145,4 @@ def _tolerance(codes: SSAValue) -> int:
         op = op.operands[0].owner
     normal = normal_form(element_of(codes))
     step = round(normal.data.scales[0] / q.scales[0]) if normal else 1  # asymmetric codes have twice the step
-    return step * (_TABLE_STEPS if isinstance(op, SoftmaxOp) else 1)
+    return step * (_TABLE_STEPS if isinstance(op, LookupOp | SoftmaxOp) else 1)

@@ -18,7 +18,7 @@ def matmul(node: Node) -> SSAValue:
 @imports("Gemm")
 def gemm(node: Node) -> SSAValue:
     lhs, rhs = (
-        node.transpose(node.input(index), (1, 0) if node.attribute(flag, 0) else (0, 1))
+        node.transpose(node.input(index), (1, 0)) if node.attribute(flag, 0) else node.input(index)
         for index, flag in enumerate(("transA", "transB"))
     )
     result, alpha, beta = _product(node, lhs, rhs), node.attribute("alpha", 1.0), node.attribute("beta", 1.0)

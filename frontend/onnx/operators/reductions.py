@@ -83,21 +83,25 @@ def _log_softmax(node: Node, x: SSAValue) -> SSAValue:
 
 
 @imports("LayerNormalization")
-def layer_normalization(node: Node) -> SSAValue:
+def layer_normalization(node: Node) -> list[SSAValue]:
     node.ignore("stash_type")
-    axes = range(node.axis(node.attribute("axis", -1)), node.rank)
-    scaled = node.mul(_standardized(node, axes), node.tensor(1))
-    return scaled if (bias := node.optional(2)) is None else node.add(scaled, bias)
+    standard, *statistics = _standardized(node, range(node.axis(node.attribute("axis", -1)), node.rank))
+    scaled = node.mul(standard, node.tensor(1))
+    return [scaled if (bias := node.optional(2)) is None else node.add(scaled, bias), *statistics]
 
 
 @imports("InstanceNormalization")
 def instance_normalization(node: Node) -> SSAValue:
     gain, bias = (node.reshape(node.input(index), (-1, *[1] * (node.rank - 2))) for index in (1, 2))
-    return node.add(node.mul(_standardized(node, range(2, node.rank)), gain), bias)
+    standard, _, _ = _standardized(node, range(2, node.rank))
+    return node.add(node.mul(standard, gain), bias)
 
 
-def _standardized(node: Node, axes: Sequence[int]) -> SSAValue:
+def _standardized(node: Node, axes: Sequence[int]) -> tuple[SSAValue, SSAValue, SSAValue]:
+    """The input with mean 0 and deviation 1; its former mean; and one over its former deviation."""
     x = node.real(node.input())
-    centred = node.binary(SubOp, x, node.emit(MeanOp(x, axes, f32)))
+    mean = node.emit(MeanOp(x, axes, f32))
+    centred = node.binary(SubOp, x, mean)
     variance = node.emit(MeanOp(node.mul(centred, centred), axes, f32))
-    return node.mul(centred, node.activate(node.add(variance, node.attribute("epsilon", 1e-5)), Curve.RSQRT))
+    factor = node.activate(node.add(variance, node.attribute("epsilon", 1e-5)), Curve.RSQRT)
+    return node.mul(centred, factor), mean, factor

@@ -1,0 +1,57 @@
+"""Any float computation on one quantised tensor, element by element, is a table."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.arithmetic import dequantize, quantize
+from rabbet.dialects.npu.base import ConstOp, Output
+from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of
+from rabbet.passes.fold_qdq.conversions import Wanted, codes_of, convert
+from rabbet.passes.rebuilding import emit
+from rabbet.passes.stored_constants import Stored
+
+
+def tabulate(builder: Builder, value: SSAValue, wanted: Wanted) -> SSAValue | None:
+    """`value` as a lookup, if it is a function of one quantised tensor and of scalars."""
+    sources: set[SSAValue] = set()
+    steps: list[ElementwiseOp] = []
+    leaves: dict[SSAValue, Array | None] = {}
+
+    def visit(value: SSAValue) -> bool:
+        if value in leaves or value.owner in steps:
+            return True
+        if constant := Stored.of(value):
+            leaves[value] = np.float32(constant.reals()).ravel()
+            return constant.codes.size == 1
+        if (codes := codes_of(value)) is not None:
+            leaves[value] = None
+            sources.add(codes)
+            return len(sources) == 1
+        op = value.owner
+        if not (
+            isinstance(op, ElementwiseOp) and all(map(is_float, op.operands)) and all(map(visit, op.operands))
+        ):
+            return False
+        steps.append(op)
+        return True
+
+    if not visit(value) or not sources or shape_of(source := sources.pop()) != shape_of(value):
+        return None
+    (input,), stage = wanted.matched(builder, source)
+    interpolated = dtype_of(input) == np.int16
+    points = np.arange(-32768, 32769, 128) if interpolated else np.arange(-128, 128)
+    reals = dequantize(points, quantization_of(input))
+    known = {leaf: reals if scalar is None else scalar for leaf, scalar in leaves.items()}
+    with np.errstate(all="ignore"):
+        for step in steps:
+            known[step.result] = step.evaluate(*(known[operand] for operand in step.operands))
+    # Interpolation would round off the corners of a clamp, so a 16-bit table leaves it to a later step.
+    inside, after = (Output(), stage.limits) if interpolated else (stage.limits, Output())
+    entries = np.clip(quantize(known[value], quantization_of(stage.element)), inside.min, inside.max)
+    result = emit(builder, LookupOp(input, emit(builder, ConstOp(entries)), stage.element))
+    return wanted.finish(builder, convert(builder, result, stage.element, after))

@@ -1,0 +1,143 @@
+"""Models from onnxruntime's quantiser and written by hand: all integer, and each layer within a step."""
+
+import numpy as np
+import pytest
+
+from rabbet.dialects.npu.types import dtype_of, quantization_of
+from tests.support.onnx_models import (
+    Net,
+    assert_layers_agree,
+    census,
+    float_work,
+    lowered,
+    quantize_with_onnxruntime,
+    random_cnn,
+)
+
+SCHEMES = {
+    "int8": {},
+    "int8 per channel": {"per_channel": True},
+    "uint8": {"activations": "QUInt8", "weights": "QUInt8"},
+    "uint8 with int8 weights": {"activations": "QUInt8", "per_channel": True},
+    "int16": {"activations": "QInt16", "per_channel": True, "extra_options": {"ActivationSymmetric": True}},
+    "asymmetric int16": {"activations": "QInt16"},
+    "uint16": {"activations": "QUInt16"},
+    "a pair for each reader": {"extra_options": {"DedicatedQDQPair": True, "AddQDQPairToWeight": True}},
+    "operators": {"form": "QOperator", "activations": "QUInt8", "weights": "QUInt8"},
+    "operators per channel": {"form": "QOperator", "per_channel": True},
+}
+
+
+def all_integer(net, model):
+    module = assert_layers_agree(model, net.sample(), net.sample())
+    assert float_work(module) == []
+    return module
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_random_networks(scheme, seed):
+    net, model = random_cnn(seed + 4 * list(SCHEMES).index(scheme))
+    model = quantize_with_onnxruntime(model, [net.sample() for _ in range(4)], **SCHEMES[scheme])
+    module = assert_layers_agree(model, net.sample(), net.sample())
+    if "operators" in scheme:  # this form has no counterpart of some operators, and leaves them in float
+        return
+    assert float_work(module) == []
+    assert census(module)["transpose"] == 1
+    for op in module.walk():
+        if op.name in ("npu.conv", "npu.add"):
+            q = quantization_of(op.result)
+            assert q.storage == np.int8 or (q.storage == np.int16 and q.zero_point == 0)
+
+
+def quantised_weights(net, *shape, axis=0):
+    codes = net.rng.integers(-128, 128, shape, np.int8)
+    codes.flat[0] = -128
+    return net.DequantizeLinear(codes, 0.002 + abs(net.weights(shape[axis])) / 500, axis=axis)
+
+
+@pytest.mark.parametrize("gain", [1.0, -1.0, 0.0])
+def test_batch_norm_folds_into_quantised_weights(gain):
+    net = Net()
+    x = net.Conv(net.qdq(net.input(1, 3, 5, 5), 0.03), quantised_weights(net, 4, 3, 3, 3))
+    x = net.BatchNormalization(x, gain * abs(net.weights(4)), net.weights(4), net.weights(4), np.ones(4))
+    module = all_integer(net, net.model(net.qdq(net.Relu(x), 0.02, np.int8(-100))))
+    assert census(module) == {"convert": 2, "transpose": 2, "conv": 1}
+
+
+def test_matmul_and_add_are_one_layer():
+    net = Net()
+    x = net.MatMul(net.qdq(net.input(2, 3, 8), 0.03), quantised_weights(net, 8, 5, axis=1))
+    module = all_integer(net, net.model(net.qdq(net.Add(x, net.weights(5)), 0.03)))
+    assert census(module) == {"convert": 2, "fully_connected": 1}
+
+
+@pytest.mark.parametrize("scale", [0.03, 0.02, 0.004])
+@pytest.mark.parametrize("pads", [0, 1])
+def test_an_average_in_a_finer_scale_is_rounded_once(scale, pads):
+    net = Net()
+    x = net.AveragePool(
+        net.qdq(net.input(1, 4, 9, 9), 0.03, np.int8(5)), kernel_shape=[3, 3], pads=[pads] * 4
+    )
+    all_integer(net, net.model(net.qdq(x, scale)))
+
+
+@pytest.mark.parametrize("scale", [None, 1 / 256, 1 / 255, 1 / 1500])
+def test_softmax_is_quantised_whatever_follows(scale):
+    net = Net()
+    x = net.Softmax(net.qdq(net.input(6, 40), 0.03))
+    all_integer(net, net.model(net.qdq(x, scale, np.int8(-128)) if scale else x))
+
+
+@pytest.mark.parametrize("operator", ["Mish", "Softplus", "Selu", "HardSigmoid"])
+def test_a_composed_function_is_one_table(operator):
+    net = Net(18)
+    x = getattr(net, operator)(net.qdq(net.input(500), 0.03))
+    assert census(all_integer(net, net.model(net.qdq(x, 0.02)))) == {"convert": 2, "lookup": 1}
+
+
+@pytest.mark.parametrize(("first", "second"), [(np.int8, np.int16), (np.int16, np.int8)])
+def test_widths_may_change_from_layer_to_layer(first, second):
+    net, scales = Net(21), {np.int8: 0.03, np.int16: 0.0002}
+    x = net.qdq(net.input(4, 8), scales[first], first(0))
+    y = net.qdq(net.MatMul(x, quantised_weights(net, 8, 8, axis=1)), scales[second], second(0))
+    all_integer(net, net.model(net.qdq(net.Add(x, y), scales[first], first(0))))
+
+
+def test_integer_ends_keep_their_type():
+    net = Net()
+    x = net.Transpose(net.input(1, 5, 5, 3, dtype=np.uint8), perm=[0, 3, 1, 2])
+    x = net.Pad(net.MaxPool(x, kernel_shape=[2, 2]), [0, 0, 1, 1, 0, 0, 0, 0], np.uint8(7))
+    x = net.Conv(net.DequantizeLinear(x, 0.02, np.uint8(120)), quantised_weights(net, 2, 3, 2, 2))
+    module = all_integer(net, net.model(net.QuantizeLinear(x, 0.03, np.uint8(100))))
+    signature = module.body.block.first_op.function_type
+    assert [dtype_of(end) for end in (*signature.inputs, *signature.outputs)] == [np.uint8, np.uint8]
+
+
+def test_an_image_that_is_cast_and_normalised():
+    net = Net()
+    x = net.Div(net.Cast(net.input(1, 3, 4, 4, dtype=np.uint8), to=1), 255.0)
+    x = net.Div(
+        net.Sub(x, np.reshape([0.48, 0.45, 0.4], (3, 1, 1))), np.reshape([0.23, 0.22, 0.25], (3, 1, 1))
+    )
+    assert census(all_integer(net, net.model(net.qdq(x, 0.02))))["depthwise"] == 1
+
+
+def test_codes_may_be_read_with_another_scale_than_they_were_made_with():
+    net = Net()
+    x = net.DequantizeLinear(net.QuantizeLinear(net.input(200), 0.03, np.int8(4)), 0.05, np.int8(-9))
+    all_integer(net, net.model(net.qdq(x, 0.04)))
+
+
+def test_what_the_model_leaves_in_float_stays_float():
+    net = Net()
+    x = net.qdq(net.conv(net.qdq(net.input(1, 2, 4, 4), 0.03), 2, 2), 0.03)
+    assert "npu.conv" in float_work(assert_layers_agree(net.model(x), net.sample()))
+
+
+def test_a_cut_before_a_quantiser_keeps_the_layer_quantised():
+    net = Net()
+    layer = net.Conv(net.qdq(net.input(1, 3, 5, 5), 0.03), quantised_weights(net, 4, 3, 3, 3))
+    module = lowered(net.model(net.Erf(net.qdq(layer, 0.05))), outputs=[layer])
+    assert float_work(module) == []
+    assert census(module)["conv"] == 1
