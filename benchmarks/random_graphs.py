@@ -1,0 +1,73 @@
+"""Compiles seeded random graphs, and compares the simulated files with TFLite's kernels bit for bit.
+
+    python -m benchmarks.random_graphs 2000 [--first SEED] [--keep FOLDER] [--judge COMMAND]
+
+Prints each failure with its seed, then how many graphs exercised each feature.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import subprocess
+import tempfile
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.random_builds import Build, check, features, random_build
+from tests.support.random_graphs import random_graph
+
+
+def judge(command: str, build: Build) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        compiled, original = Path(folder, "compiled.tflite"), Path(folder, "original.tflite")
+        compiled.write_bytes(build.compiled.data)
+        original.write_bytes(build.model)
+        verdict = subprocess.run([*shlex.split(command), compiled, original], capture_output=True, text=True)
+    assert verdict.returncode == 0, f"the judge says: {verdict.stdout or verdict.stderr}"
+
+
+def describe(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = " ".join(str(error).split())[:300]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {message}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to save the graphs that fail")
+    parser.add_argument(
+        "--judge", metavar="COMMAND", help="a further check, given the compiled and original files"
+    )
+    arguments = parser.parse_args()
+    exercised, failures = Counter[str](), 0
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        try:
+            build = random_build(seed)
+            outputs = check(build)
+            if arguments.judge:
+                judge(arguments.judge, build)
+        except Exception as error:
+            failures += 1
+            print(f"seed {seed}: {describe(error)}", flush=True)
+            if arguments.keep:
+                arguments.keep.mkdir(parents=True, exist_ok=True)
+                (arguments.keep / f"{seed}.tflite").write_bytes(random_graph(seed))
+        else:
+            exercised.update(features(build))
+            exercised["an output with 32 or more distinct values"] += any(
+                len(np.unique(y)) >= 32 for y in outputs
+            )
+    print(f"{arguments.count - failures} of {arguments.count} graphs are bit-exact and within budget")
+    for feature, count in sorted(exercised.items()):
+        print(f"{count:6}  {feature}")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

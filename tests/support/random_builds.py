@@ -1,0 +1,109 @@
+"""Compiles a random graph for a random system, and checks the final bytes against TFLite's kernels."""
+
+import math
+import random
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+import rabbet
+from rabbet.dialects.cascade.plan import Fetch, Layout, Memory
+from rabbet.dialects.ethosu.operations import FAST_SCRATCH, SCRATCH
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import AllocOp
+from rabbet.dialects.npu.types import dtype_of
+from rabbet.frontend.tflite import read_model
+from rabbet.sim.oracles.tflite import Reference
+from rabbet.sim.program import Program
+from rabbet.targets.description import load_target
+from rabbet.targets.memory_modes import MemoryMode, in_mode, mode_of
+from tests.support.random_graphs import random_graph
+from tests.support.streams import VARIANTS
+from tests.support.tflite_models import random_inputs
+
+RUNS = 2
+
+
+@dataclass
+class Build:
+    model: bytes
+    compiled: rabbet.Compiled
+    optimize: str
+    budget: int | None
+    refused: bool
+    """Whether the first budget was refused, so that `budget` is the one that the refusal named."""
+
+
+def random_build(seed):
+    rng, model = random.Random(f"system {seed}"), random_graph(seed)
+    target = load_target(rng.choice(VARIANTS))
+    modes = [MemoryMode.SRAM_ONLY, *[MemoryMode.SHARED_SRAM] * 3]
+    target = in_mode(target, rng.choice(modes + [MemoryMode.DEDICATED_SRAM] * 5 * (target.npu.product == 65)))
+    optimize = rng.choice(["speed", "speed", "memory"])
+    tensors = [tensor for tensor in read_model(model).tensors if tensor.data is None]
+    largest = max(math.prod(tensor.shape) * dtype_of(tensor.type).itemsize for tensor in tensors)
+    budget = math.ceil(largest * 2 ** rng.uniform(-2, 1.5)) if rng.random() < 0.85 else target.sram
+    try:
+        return Build(
+            model, rabbet.compile(model, target, sram=budget, optimize=optimize), optimize, budget, False
+        )
+    except rabbet.RabbetError as error:
+        if not (named := re.search(r"--sram (\d+)", str(error))):
+            raise
+    enough = int(named[1])
+    assert enough > budget, f"refused {budget} bytes, and asked for {enough}"
+    return Build(model, rabbet.compile(model, target, sram=enough, optimize=optimize), optimize, enough, True)
+
+
+def check(build):
+    """Asserts that the file keeps to its budget and is bit-exact. Gives the outputs of the last run."""
+    size = _declared_sram(build.compiled)
+    assert size <= (build.budget or size), f"the file takes {size} bytes of a budget of {build.budget}"
+    program, reference = Program(build.compiled.data), Reference(build.model)
+    for run in range(RUNS):
+        inputs = random_inputs(build.model, run)
+        outputs = program.run(inputs)
+        for index, (ours, theirs) in enumerate(zip(outputs, reference.run(inputs), strict=True)):
+            np.testing.assert_array_equal(ours, theirs, f"output {index}", strict=True)
+    return outputs
+
+
+def _declared_sram(compiled):
+    """The size of the budgeted memory, as the file states it to the driver."""
+    model, region = read_model(compiled.data), FAST_SCRATCH if compiled.target.roles.fast else SCRATCH
+    calls = [operator for operator in model.operators if operator.custom_code]
+    return max((model.tensors[call.inputs[1 + region]].shape[0] for call in calls), default=compiled.sram)
+
+
+def features(build):
+    """What a build exercises, so that a sweep can show that it reached the hard cases."""
+    compiled, model = build.compiled, read_model(build.model)
+    entries = compiled.schedule.layers
+    plans = [entry.plan for entry in entries]
+    loops = [loop for plan in plans for loop in plan.loops]
+    buffers = [type_of(op.buffer) for op in compiled.module.walk() if isinstance(op, AllocOp)]
+    found = {
+        "several inputs": len(model.inputs) > 1,
+        "several outputs": len(model.outputs) > 1,
+        "layers on the CPU": compiled.cpu_layers,
+        "budget refused, then met": build.refused,
+        "row cascades": any(loop.axis == 1 for loop in loops),
+        "column strips": any(loop.axis == 2 for loop in loops),
+        "channel fusion": any(loop.axis == 3 for loop in loops),
+        "nested groups": any(len(plan.loops) > 1 for plan in plans),
+        "reversed stripes": any(loop.reverse for loop in loops),
+        "rings": any(buffer.held != buffer.shape for buffer in buffers),
+        "bricks": any(plan.layout == Layout.NHCWB16 for plan in plans),
+        "results in place": any(plan.overwrites is not None for plan in plans),
+        "weights copied for each tile": any(plan.weights == Fetch.COPY for plan in plans),
+        "resident weights": any(plan.weights == Fetch.RESIDENT for plan in plans),
+        "spilling": compiled.target.roles.fast
+        and sum(plan.memory == Memory.ARENA for plan in plans) > len(model.outputs),
+    }
+    return {name for name, present in found.items() if present} | {
+        compiled.target.name.partition(":")[0],
+        str(mode_of(compiled.target)),
+        f"optimize {build.optimize}",
+        dtype_of(model.tensors[model.inputs[0]].type).name,
+    }

@@ -1,0 +1,15 @@
+"""A slice of `benchmarks/random_graphs.py`. The seeds are the first ones, not chosen ones."""
+
+import pytest
+
+from tests.support.random_builds import check, random_build
+from tests.support.random_graphs import random_graph
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_a_random_graph_is_bit_exact_and_within_its_budget(seed):
+    check(random_build(seed))
+
+
+def test_a_seed_names_one_graph():
+    assert random_graph(1) == random_graph(1) != random_graph(2)
