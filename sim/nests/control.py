@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from xdsl.dialects import affine, scf
 from xdsl.ir import Operation, Region
-from xdsl.ir.affine import AffineConstraintKind
 
 from rabbet.dialects.mem.banking import syntax
 from rabbet.errors import RabbetError
@@ -43,14 +42,8 @@ def _branch(op: scf.IfOp, state: State) -> None:
 
 @execute.register
 def _affine_branch(op: affine.IfOp, state: State) -> None:
-    condition, operands = op.condition.data, state.operands(op)
-    arguments = operands[: condition.num_dims], operands[condition.num_dims :]
-    for constraint in condition.constraints:
-        excess = constraint.lhs.eval(*arguments) - constraint.rhs.eval(*arguments)
-        holds = {AffineConstraintKind.eq: excess == 0, AffineConstraintKind.ge: excess >= 0}
-        if not holds.get(constraint.kind, excess <= 0):
-            return _take(op, op.else_region, state)
-    return _take(op, op.then_region, state)
+    taken = all(value >= 0 for value in syntax.conditions_of(op).compiled()(state.values))
+    _take(op, op.then_region if taken else op.else_region, state)
 
 
 def _take(op: Operation, region: Region, state: State) -> None:

@@ -1,15 +1,21 @@
 """Random loop nests, banked and then run: the interpreter's clock checks the analysis, and the other way."""
 
+import itertools
 import random
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import IntegerAttr
 
+from rabbet.dialects.mem.banking.nests import problem_of
+from rabbet.dialects.mem.banking.problem import Ram
 from rabbet.dialects.mem.banking.syntax import UNROLL
 from rabbet.errors import RabbetError
+from rabbet.sim.nests.clock import ClockedState
+from rabbet.sim.nests.memories import Flat
 from rabbet.sim.nests.run import run_nest
-from rabbet.tools.banking.api import bank
+from rabbet.tools.banking.api import bank, parse_mlir
 
 
 @pytest.fixture
@@ -22,40 +28,50 @@ def banked(tmp_path):
 
 
 def random_nest(rng, type, markings):
-    """Sums words of %m, weighted so that the order matters, in a tree of loops."""
-    names = (f"%v{number}" for number in range(1000))
+    """Sums words of %m, weighted so that the order matters, in a tree of loops and branches."""
+    names = (f"%v{number}" for number in itertools.count())
+    triangular = rng.random() < 0.3  # such loops cannot be cut, so their indices do not wrap
+
+    def index(counters):
+        total = " + ".join([*rng.sample(counters, min(len(counters), rng.randint(1, 2))), rng.choice("012")])
+        wrapped = [f"({total}) mod {rng.randint(2, 5)}", f"({total}) floordiv 2"]
+        return rng.choice([total] * 4 + wrapped * (not triangular))
 
     def body(counters, total):
         lines = []
         for _ in range(rng.randint(1, 2)):
-            word, scaled, result = next(names), next(names), next(names)
+            first, second, result = next(names), next(names), next(names)
             if len(counters) < 3 and rng.random() < 0.9 - 0.25 * len(counters):
-                start = rng.choice([0, 0, 1, *counters[-1:]])
-                stop, marking = rng.randint(3, 7), rng.choice(markings) * isinstance(start, int)
-                bounds = f"{word} = {start} to {stop} step {rng.choice([1, 1, 2])}"
-                lines += [f"{result} = affine.for {bounds} iter_args({scaled} = {total}) -> i32 {{"]
-                inner, last = body([*counters, word], scaled)
-                lines += [*inner, f"affine.yield {last} : i32", f"}} {marking}"]
+                start = rng.choice([0, 0, 1, *counters[-1:] * triangular])
+                marking = rng.choice(markings) * isinstance(start, int)
+                bounds = f"{first} = {start} to {rng.randint(3, 7)} step {rng.choice([1, 1, 2])}"
+                inner, last = body([*counters, first], second)
+                lines += [f"{result} = affine.for {bounds} iter_args({second} = {total}) -> i32 {{", *inner]
+                lines += [f"affine.yield {last} : i32 }} {marking}"]
+            elif counters and rng.random() < 0.15:
+                comparison, (inner, last) = (
+                    rng.choice(["eq", "ne", "slt", "sge", "ugt"]),
+                    body(counters, total),
+                )
+                lines += [f"{first} = arith.cmpi {comparison}, {rng.choice(counters)}, %two : index"]
+                lines += [f"{result} = scf.if {first} -> (i32) {{", *inner]
+                lines += [f"scf.yield {last} : i32 }} else {{ scf.yield {total} : i32 }}"]
             else:
-                index = [
-                    " + ".join(
-                        [*rng.sample(counters, min(len(counters), rng.randint(1, 2))), str(rng.randint(0, 2))]
-                    )
-                    for _ in range(2)
-                ]
-                lines += [f"{word} = affine.load %m[{', '.join(index)}] : {type}"]
-                lines += [
-                    f"{scaled} = arith.muli {total}, %three : i32",
-                    f"{result} = arith.addi {scaled}, {word} : i32",
-                ]
+                lines += [f"{first} = affine.load %m[{index(counters)}, {index(counters)}] : {type}"]
+                lines += [f"{second} = arith.muli {total}, %three : i32"]
+                lines += [f"{result} = arith.addi {first}, {second} : i32"]
             total = result
         return lines, total
 
-    lines, total = body([], "%three")
+    lines = []
+    while not 1 <= sum("load" in line for line in lines) <= 3:
+        lines, total = body([], "%three")
+    constants = "%two = arith.constant 2 : index %three = arith.constant 3 : i32"
     store = f"affine.store %three, %m[%i, 1] : {type}"
     fill = f"affine.for %i = 0 to 16 {{ {store} }} {{mem.unroll = {rng.randint(2, 3)}}}"
-    start = f"func.func @f(%m: {type}) -> i32 {{ %three = arith.constant 3 : i32"
-    return "\n".join([start, fill, *lines, f"func.return {total} : i32 }}"])
+    return "\n".join(
+        [f"func.func @f(%m: {type}) -> i32 {{", constants, fill, *lines, f"func.return {total} : i32 }}"]
+    )
 
 
 LOCKSTEP = ["", "{mem.unroll}", "{mem.unroll = 2}", "{mem.unroll = 3}"]
@@ -82,6 +98,59 @@ def test_predicted_stalls_are_those_that_a_run_counts(banked, seed):
             break
     unpadded, padded = result.solutions[0].stalls
     assert result.run()[0][2].stalls == padded.total <= unpadded.total
+
+
+def test_the_groups_hold_exactly_the_cycles_of_a_run():
+    for seed in range(60):
+        text = random_nest(random.Random(seed), "memref<16x16xi32>", LOCKSTEP)
+        module = parse_mlir(text, "nest")
+        function = module.body.block.first_op
+        problem = problem_of(function.args[0], Ram())
+        analysed = Counter(
+            (group.kind, *sorted(map(tuple, cycle)))
+            for group in problem.groups
+            for cycle in group.indices(np.array([*np.ndindex(*group.trips)], int)).tolist()
+        )
+        state, cycles = ClockedState(module, []), defaultdict(list)
+        state.run(function.body.block, [Flat.zeros(function.args[0])])
+        for touch in state.touches:
+            cycles[touch.cycle, touch.kind].append(touch.offset)
+        executed = Counter((kind, *sorted(words)) for (_, kind), words in cycles.items())
+        if not problem.widened:
+            assert executed == analysed
+        assert all(
+            any(Counter(cycle) <= Counter(other) for other in analysed) for cycle in executed - analysed
+        )
+
+
+def test_a_line_buffer_with_a_padded_window_needs_one_bank_a_tap(banked):
+    text = """
+    func.func @f(%lines: memref<3x1000000xi8>) {
+      affine.for %r = 0 to 1000000 { affine.for %c = 0 to 1000000 {
+        affine.for %i = 0 to 3 { affine.for %j = 0 to 3 {
+          "affine.if"(%c, %j) <{condition = affine_set<(c, j) : (c + j - 1 >= 0, 1000000 - c - j >= 0)>}> ({
+            %a = affine.load %lines[(%r + %i) mod 3, %c + %j - 1] : memref<3x1000000xi8>
+            affine.yield
+          }, {}) : (index, index) -> ()
+        } {mem.unroll} } {mem.unroll}
+      } }
+      func.return
+    }"""
+    (solution,) = banked(text).solutions
+    assert (len(solution.copies), solution.banks, solution.optimal) == (1, 9, True)
+    ((_, before, after),) = banked(text.replace("1000000", "10")).run()
+    assert (before.accesses, after.conflicts) == (10 * 3 * (10 * 3 - 2), 0)
+
+
+def test_a_ring_whose_size_the_taps_do_not_divide_needs_a_bank_more(banked):
+    text = """
+    func.func @f(%ring: memref<SIZExi8>) {
+      affine.for %t = 0 to 100000 { affine.for %k = 0 to 4 {
+        %a = affine.load %ring[(%t + %k) mod SIZE] : memref<SIZExi8>
+      } {mem.unroll} }
+      func.return
+    }"""
+    assert [banked(text.replace("SIZE", size)).solutions[0].banks for size in ("1024", "30")] == [4, 5]
 
 
 CORES = """

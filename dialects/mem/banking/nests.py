@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.mem.banking import syntax
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
+from rabbet.dialects.mem.banking.pieces import NeedsPieces, Pieces
 from rabbet.dialects.mem.banking.problem import MOST_LANES, Group, Kind, LaneId, Loop, Problem, Ram
 from rabbet.dialects.mem.banking.scopes import Scope, Span
 from rabbet.dialects.mem.banking.syntax import Access
 
+MOST_CUTS = 200
 MOST_COMBINATIONS = 512
 """Of the moments that unsynchronised lanes can each be in."""
 
@@ -43,6 +47,16 @@ class _Moment:
             raise VerifyException(
                 f"{self.lanes[0][1]} is one of more than {MOST_LANES:,} accesses in a cycle"
             )
+
+
+class _Counter(NamedTuple):
+    loop: Operation
+    start: int | None
+    """Where its piece starts; or None if it counts the repeats of a period."""
+
+
+class _Cut(Exception):
+    pass
 
 
 _Moments = dict[Hashable, _Moment]
@@ -101,13 +115,37 @@ class _Reader:
         self.outside = [home, *syntax.ancestors(home)]
         """Each of their lanes has a memory of its own."""
         self.names: dict[Operation, str] = {}
+        self.pieces: dict[Operation, Pieces] = defaultdict(Pieces)
+        self.counters: dict[str, _Counter] = {}
+        """Those whose loops may be cut, as last seen."""
         self.trips: dict[Operation, int] = {}
         self.widened = False
 
     def groups(self) -> list[Group]:
         function = next(op for op in self.outside if op.name not in (*syntax.LOOPS, *syntax.BRANCHES))
-        moments = _merged(self._block(block, Scope()) for block in function.regions[0].blocks)
-        return [Group.of(self.kind, list(m.loops.values()), m.lanes, m.drifts) for m in moments.values()]
+        for _ in range(MOST_CUTS):
+            self.trips, self.counters, self.widened = {}, {}, False
+            try:
+                moments = _merged(self._block(block, Scope()) for block in function.regions[0].blocks)
+            except _Cut as cut:
+                complaint = str(cut)
+            else:
+                return [Group.of(self.kind, [*m.loops.values()], m.lanes, m.drifts) for m in moments.values()]
+        raise VerifyException(f"{complaint}, and {MOST_CUTS} cuts of its loops do not make that linear")
+
+    def _cut_if_it_helps(self, error: NotAffine, scope: Scope, complaint: str) -> None:
+        """Parts a loop further, and starts again, since every lane must see the same pieces."""
+        if not isinstance(error, NeedsPieces) or not {error.counter, *error.periods} <= self.counters.keys():
+            return
+        for name, period in error.periods.items():
+            op, start = self.counters[name]
+            if start is None or (not self.pieces[op].period and scope.loops[name].trips > period):
+                self.pieces[op].repeat_every(period)
+                raise _Cut(complaint)
+        op, start = self.counters[error.counter]
+        if start is not None:
+            self.pieces[op].cuts.add(start + error.at)
+            raise _Cut(complaint)
 
     def _block(self, block: Block, scope: Scope) -> _Moments:
         return _merged(self._op(op, scope) for op in block.ops if op in self.sites or op in self.inside)
@@ -119,24 +157,36 @@ class _Reader:
             try:
                 index = scope.evaluate(access.indices)
             except NotAffine as error:
-                raise VerifyException(f"{label} is not affine: it {error}") from error
+                self._cut_if_it_helps(error, scope, complaint := f"{label} is not affine: it {error}")
+                raise VerifyException(complaint) from error
             return {group: _Moment(dict(scope.loops), [(LaneId(group, entry, scope.lane), label, index)])}
         if op.name in syntax.BRANCHES:
-            self.widened = True
-            return _merged(self._block(block, scope) for region in op.regions for block in region.blocks)
+            return _merged(self._block(block, scope) for arm in self._arms(op, scope) for block in arm.blocks)
         if op.name not in syntax.LOOPS:
             raise VerifyException(f"{self.inside[op].title} is in {op.name}, not in affine.for or scf.for")
         try:
             span = scope.span(op)
         except NotAffine as error:
-            raise VerifyException(
-                f"a loop around {self.inside[op].title} is not affine: it {error}"
-            ) from error
+            complaint = f"a loop around {self.inside[op].title} is not affine: it {error}"
+            self._cut_if_it_helps(error, scope, complaint)
+            raise VerifyException(complaint) from error
         varies = span.widened or self.trips.setdefault(op, span.trips) != span.trips
         self.widened |= varies
         if varies and syntax.UNROLL in op.attributes and op not in self.outside:
             raise VerifyException(f"the unrolled loop around {self.inside[op].title} varies in length")
+        if varies and scope.places and self.pieces[op].period:
+            raise VerifyException(
+                f"{self.inside[op].title} wraps around in a loop whose length varies by lane"
+            )
         return self._loop(op, span, scope) if span.trips else {}
+
+    def _arms(self, branch: Operation, scope: Scope) -> Sequence[Region]:
+        try:
+            return [branch.regions[not scope.takes(branch)]]
+        except NotAffine as error:
+            self._cut_if_it_helps(error, scope, f"a branch around {self.inside[branch].title} {error}")
+            self.widened = True
+            return branch.regions
 
     def _loop(self, op: Operation, span: Span, scope: Scope) -> _Moments:
         lanes = 1 if op in self.outside else syntax.lanes_of(op, span.trips)
@@ -200,19 +250,34 @@ class _Reader:
     def _lane(
         self, op: Operation, span: Span, scope: Scope, lanes: int, lane: int, counts: range
     ) -> _Moments:
-        body = op.regions[0].block
-        name, pace = self._name(op), span.step * lanes
-        first = span.first + Linear(counts.start * pace + lane * span.step)
+        body, name, pace = op.regions[0].block, self._name(op), span.step * lanes
         # Lanes in lockstep share a counter, unless the loop's length varies and so may part them.
-        owner = f"{scope.owner}.{scope.lane}" if span.widened and scope.places else scope.owner
-        counter = Loop(name + owner, first.constant, pace, len(counts))
-        if first.coefficients:
-            counter = Loop(f"{name}{owner} less its start", 0, pace, len(counts))
-        inner = scope.counting(body.args[0], counter, first - Linear(counter.start))
+        parted = span.widened and bool(scope.places)
+        steps = (
+            name + scope.owner + f".{scope.lane}" * parted + " less its start" * bool(span.first.coefficients)
+        )
         if lanes > 1:
-            places = (*scope.places, f"lane {lane} of {name}")
-            inner = replace(inner, lane=scope.lane * lanes + lane, places=places)
-        return self._block(body, inner)
+            scope = replace(
+                scope, lane=scope.lane * lanes + lane, places=(*scope.places, f"lane {lane} of {name}")
+            )
+        moments: _Moments = {}
+        pieces = Pieces() if parted else self.pieces[op]
+        for piece in pieces.of(len(counts)):
+            first = span.first + Linear((counts.start + piece.start) * pace + lane * span.step)
+            shown = piece.start * pace if first.coefficients else first.constant
+            counters = [Loop(steps, shown, pace, piece.steps)]
+            counters += [Loop(f"added to {steps}", 0, pace * pieces.period, piece.repeats)] * (
+                piece.repeats > 1
+            )
+            if not parted:
+                self.counters[steps] = _Counter(op, piece.start % (pieces.period or len(counts)))
+                self.counters[f"added to {steps}"] = _Counter(op, None)
+            value = sum((counter.value for counter in counters), first - Linear(shown))
+            found = self._block(body, scope.counting(body.args[0], value, *counters))
+            moments |= (
+                {(piece.key, key): moment for key, moment in found.items()} if pieces != Pieces() else found
+            )
+        return moments
 
     def _name(self, op: Operation) -> str:
         if op not in self.names:

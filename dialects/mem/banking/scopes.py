@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineBinaryOpKind
 
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
+from rabbet.dialects.mem.banking.pieces import NeedsPieces
 from rabbet.dialects.mem.banking.problem import Loop
-from rabbet.dialects.mem.banking.syntax import Applied, applied, bounds_of
+from rabbet.dialects.mem.banking.syntax import Applied, applied, bounds_of, conditions_of, operators
 
-_ARITHMETIC: dict[str, Callable[[Linear, Linear], Linear]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.floordivsi": operator.floordiv,
+MOST_STEPS_PARTED = 8
+"""A condition on several counters is followed if all but one of them take at most this many values."""
+
+_KINDS = {
+    "arith.addi": AffineBinaryOpKind.Add,
+    "arith.muli": AffineBinaryOpKind.Mul,
+    "arith.shli": AffineBinaryOpKind.Mul,
+    "arith.ceildivsi": AffineBinaryOpKind.CeilDiv,
+    **dict.fromkeys(("arith.remsi", "arith.remui"), AffineBinaryOpKind.Mod),
+    **dict.fromkeys(
+        ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.shrsi", "arith.shrui"),
+        AffineBinaryOpKind.FloorDiv,
+    ),
 }
-_NATURAL: dict[str, Callable[[Linear, Linear], Linear]] = {
-    "arith.divsi": operator.floordiv,
-    "arith.divui": operator.floordiv,
-    "arith.remsi": operator.mod,
-    "arith.remui": operator.mod,
-    "arith.shrsi": lambda a, b: a // b.power_of_two(),
-    "arith.shrui": lambda a, b: a // b.power_of_two(),
-    "arith.shli": lambda a, b: a * b.power_of_two(),
-}
-"""These agree with Python's operators while no operand is negative."""
+_NOT_FOR_NEGATIVES = ("arith.remsi", "arith.remui", "arith.divsi", "arith.divui", "arith.shrui")
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,19 @@ class Scope:
     owner: str = ""
     """Added to the names of counters that belong to one unsynchronised lane."""
 
-    def counting(self, variable: SSAValue, loop: Loop, base: Linear) -> Scope:
-        values = {**self.values, variable: base + loop.value}
-        return replace(self, values=values, loops={**self.loops, loop.name: loop})
+    def counting(self, variable: SSAValue, value: Linear, *counters: Loop) -> Scope:
+        loops = {**self.loops, **{counter.name: counter for counter in counters}}
+        return replace(self, values={**self.values, variable: value}, loops=loops)
 
     def evaluate(self, expression: Applied) -> list[Linear]:
-        return expression.compiled(Linear)({operand: self._value(operand) for operand in expression.operands})
+        values = {operand: self._value(operand) for operand in expression.operands}
+        return expression.compiled(Linear, self._divide)(values)
+
+    def takes(self, branch: Operation) -> bool:
+        """Whether a branch's condition holds. Raises NotAffine if that is not the same throughout."""
+        if branch.name == "scf.if":
+            return self._holds(branch.operands[0])
+        return all(map(self._is_natural, self.evaluate(conditions_of(branch))))
 
     def span(self, loop: Operation) -> Span:
         starts, stops, (step,) = map(self.evaluate, bounds_of(loop))
@@ -78,9 +86,8 @@ class Scope:
 
     def extremes(self, value: Linear) -> tuple[int, int]:
         travels = [move * (self.loops[name].trips - 1) for name, move in value.coefficients.items()]
-        return value.constant + sum(t for t in travels if t < 0), value.constant + sum(
-            t for t in travels if t > 0
-        )
+        below = sum(travel for travel in travels if travel < 0)
+        return value.constant + below, value.constant + sum(travels) - below
 
     def _value(self, value: SSAValue) -> Linear:
         if value in self.values:
@@ -92,16 +99,77 @@ class Scope:
             return Linear(constant.value.data)
         if op.name == "affine.apply":
             return self.evaluate(applied(op, op.operands))[0]
-        if op.name not in _ARITHMETIC and op.name not in _NATURAL and op.name != "arith.index_cast":
+        if op.name not in (*_KINDS, "arith.subi", "arith.index_cast"):
             raise NotAffine(f"depends on {name}, which comes from {op.name}")
-        operands = [self._value(operand) for operand in op.operands]
-        if op.name in _NATURAL and min(self.extremes(operand)[0] for operand in operands) < 0:
-            raise NotAffine(f"gives {op.name} a negative operand")
-        result = operands[0] if len(operands) == 1 else (_ARITHMETIC | _NATURAL)[op.name](*operands)
+        result = self._arithmetic(op.name, *map(self._value, op.operands))
         least, greatest = self.extremes(result)
         if max(~least, greatest).bit_length() >= getattr(value.type, "bitwidth", 64):
             raise NotAffine(f"overflows {name}, an {value.type}")
         return result
+
+    def _arithmetic(self, name: str, *operands: Linear) -> Linear:
+        if name == "arith.index_cast":
+            return operands[0]
+        left, right = operands
+        if name == "arith.subi":
+            return left - right
+        if name in _NOT_FOR_NEGATIVES and self.extremes(left)[0] < 0:
+            raise NotAffine(f"gives {name} a negative operand")
+        combine: Callable[[Linear, Linear], Linear] = operators(self._divide)[_KINDS[name]]
+        return combine(left, right.power_of_two() if name in _SHIFTS else right)
+
+    def _divide(self, dividend: Linear, divisor: Linear) -> Linear:
+        try:
+            return dividend // divisor
+        except NotAffine as error:
+            if divisor.coefficients or divisor.constant <= 0:
+                raise
+            complaint, size = str(error), divisor.constant
+        rest = Linear(
+            dividend.constant, {n: move for n, move in dividend.coefficients.items() if move % size}
+        )
+        least, greatest = (extreme // size for extreme in self.extremes(rest))
+        if least == greatest:
+            return (dividend - rest) // divisor + Linear(least)
+        periods = {name: size // math.gcd(size, move) for name, move in rest.coefficients.items()}
+        raise NeedsPieces(complaint, *self._crossing(rest - Linear((least + 1) * size)), periods)
+
+    def _holds(self, condition: SSAValue) -> bool:
+        op = condition.owner
+        if isinstance(op, Operation) and op.name in ("arith.andi", "arith.ori"):
+            return (all if op.name == "arith.andi" else any)(map(self._holds, op.operands))
+        predicate = op.properties.get("predicate") if isinstance(op, Operation) else None
+        if not (isinstance(op, Operation) and op.name == "arith.cmpi" and isinstance(predicate, IntegerAttr)):
+            raise NotAffine("is not a comparison of counters")
+        left, right = map(self._value, op.operands)
+        comparison = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")[
+            predicate.value.data
+        ]
+        if comparison.startswith("u") and self._is_natural(left) != self._is_natural(right):
+            left, right = (
+                Linear(self._is_natural(right)),
+                Linear(self._is_natural(left)),
+            )  # negatives are huge
+        if comparison in ("eq", "ne"):
+            return (self._is_natural(left - right) and self._is_natural(right - left)) == (comparison == "eq")
+        excess = left - right if comparison[1] == "g" else right - left
+        return self._is_natural(excess - Linear(comparison[2] == "t"))
+
+    def _is_natural(self, value: Linear) -> bool:
+        least, greatest = self.extremes(value)
+        if least >= 0 or greatest < 0:
+            return least >= 0
+        if math.prod(sorted(self.loops[name].trips for name in value.coefficients)[:-1]) > MOST_STEPS_PARTED:
+            raise NotAffine("compares long loops")
+        raise NeedsPieces("compares counters", *self._crossing(value), {})
+
+    def _crossing(self, value: Linear) -> tuple[str, int]:
+        """The counter and the count at which a value changes sign. Of several, the shortest is halved."""
+        name = min(value.coefficients, key=lambda name: self.loops[name].trips)
+        if len(value.coefficients) > 1:
+            return name, self.loops[name].trips // 2
+        move = value.coefficients[name]
+        return name, -(value.constant // move) if move > 0 else value.constant // -move + 1
 
 
 def constant_trips(loop: Operation) -> int | None:

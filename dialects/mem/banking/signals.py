@@ -6,11 +6,14 @@ signals it yields the circuit, which the Verilog emitter prints and the area mod
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+
+TABLE_BITS = 6
+"""The inputs of a look-up table in an FPGA."""
 
 Value = Any
 """An integer, an array of integers, or a signal."""
@@ -34,18 +37,43 @@ class Signal:
         return (0, self)[factor] if factor < 2 else Signal("*", (self, factor), self.most * factor)
 
     def __floordiv__(self, divisor: int) -> Value:
-        if divisor > self.most:
-            return 0
-        return self if divisor == 1 else Signal("/", (self, divisor), self.most // divisor)
+        return divmod(self, divisor)[0]
 
-    def __mod__(self, modulus: int) -> Value:
-        if modulus == 1:
-            return 0
-        return self if modulus > self.most else Signal("%", (self, modulus), modulus - 1)
+    def __mod__(self, divisor: int) -> Value:
+        return divmod(self, divisor)[1]
+
+    def __divmod__(self, divisor: int) -> tuple[Value, Value]:
+        if divisor == 1 or divisor > self.most:
+            return (self, 0) if divisor == 1 else (0, self)
+        twos = divisor & -divisor
+        if twos == divisor or divisor // twos > 1 << TABLE_BITS:
+            return Signal("/", (self, divisor), self.most // divisor), Signal(
+                "%", (self, divisor), divisor - 1
+            )
+        quotient, remainder = _long_division(self // twos, divisor // twos)
+        return quotient, remainder * twos + self % twos
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.operator, self.operands))
 
     @property
     def bits(self) -> int:
         return bits_for(self.most + 1)
+
+
+def _long_division(dividend: Signal, divisor: int) -> tuple[Value, Value]:
+    """Divides a few bits at a time with small tables, which is far cheaper than a general divider."""
+    radix = 1 << max(1, TABLE_BITS - bits_for(divisor))
+    quotient, head = 0, dividend
+    if dividend.most >= max(1 << TABLE_BITS, divisor * radix):
+        quotient, remainder = _long_division(dividend // radix, divisor)
+        head = remainder * radix + dividend % radix
+    digits, remainders = zip(*(divmod(value, divisor) for value in range(head.most + 1)), strict=True)
+    return quotient * radix + lookup(digits, head), lookup(remainders, head)
 
 
 def index_signals(shape: tuple[int, ...]) -> list[Signal]:
@@ -71,10 +99,14 @@ def lookup(table: tuple[int, ...], position: Value) -> Value:
 def circuit(*outputs: Value) -> list[Signal]:
     """Each signal that the outputs need, once, after its operands."""
 
-    def walk(value: Value) -> Iterator[Signal]:
-        if isinstance(value, Signal):
-            for operand in value.operands:
-                yield from walk(operand)
-            yield value
+    needed: dict[Signal, None] = {}
 
-    return list(dict.fromkeys(signal for output in outputs for signal in walk(output)))
+    def visit(value: Value) -> None:
+        if isinstance(value, Signal) and value not in needed:
+            for operand in value.operands:
+                visit(operand)
+            needed[value] = None
+
+    for output in outputs:
+        visit(output)
+    return list(needed)

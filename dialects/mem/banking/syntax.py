@@ -39,13 +39,17 @@ BRANCHES = ("affine.if", "scf.if")
 
 Values = Mapping[SSAValue, Any]
 
-_OPERATORS: dict[AffineBinaryOpKind, Callable[[Any, Any], Any]] = {
-    AffineBinaryOpKind.Add: operator.add,
-    AffineBinaryOpKind.Mul: operator.mul,
-    AffineBinaryOpKind.Mod: operator.mod,
-    AffineBinaryOpKind.FloorDiv: operator.floordiv,
-    AffineBinaryOpKind.CeilDiv: lambda a, b: -(-a // b),
-}
+Binary = Callable[[Any, Any], Any]
+
+
+def operators(divide: Binary) -> dict[AffineBinaryOpKind, Binary]:
+    return {
+        AffineBinaryOpKind.Add: operator.add,
+        AffineBinaryOpKind.Mul: operator.mul,
+        AffineBinaryOpKind.Mod: lambda a, b: a - divide(a, b) * b,
+        AffineBinaryOpKind.FloorDiv: divide,
+        AffineBinaryOpKind.CeilDiv: lambda a, b: -divide(-a, b),
+    }
 
 
 class Applied(NamedTuple):
@@ -54,13 +58,15 @@ class Applied(NamedTuple):
     operands: Sequence[SSAValue]
     map: AffineMap | None = None
 
-    def compiled(self, constant: Callable[[int], Any] = int) -> Callable[[Values], list[Any]]:
+    def compiled(
+        self, constant: Callable[[int], Any] = int, divide: Binary = operator.floordiv
+    ) -> Callable[[Values], list[Any]]:
         """A function from the values of the operands to the results, numbers or sums of counters."""
         map = self.map or AffineMap.identity(len(self.operands))
 
         def function(expression: AffineExpr) -> Callable[[Values], Any]:
             if isinstance(expression, AffineBinaryOpExpr):
-                combine = _OPERATORS[expression.kind]
+                combine = operators(divide)[expression.kind]
                 left, right = function(expression.lhs), function(expression.rhs)
                 return lambda values: combine(left(values), right(values))
             if isinstance(expression, AffineConstantExpr):
@@ -90,6 +96,15 @@ def bounds_of(loop: Any) -> tuple[Applied, Applied, Applied]:
         applied(loop, loop.upperBoundOperands, "upperBoundMap"),
         Applied((), AffineMap.constant_map(loop.step.value.data)),
     )
+
+
+def conditions_of(branch: Any) -> Applied:
+    """Of an `affine.if`: values that are all at least zero just when it is taken."""
+    condition, results = branch.condition.data, []
+    for constraint in condition.constraints:
+        excess = constraint.lhs - constraint.rhs
+        results += {"ge": [excess], "le": [-excess], "eq": [excess, -excess]}[constraint.kind.name]
+    return Applied(branch.operands, AffineMap(condition.num_dims, condition.num_symbols, tuple(results)))
 
 
 def lanes_of(loop: Operation, trips: int) -> int:

@@ -1,0 +1,53 @@
+"""Cuts a loop into pieces, within each of which a remainder, a quotient or a condition is linear.
+
+`(i + 1) mod 3` is `i + 1` while `i` is 0 or 1, is 0 when `i` is 2, and then repeats. So its loop has
+a period of 3 and a cut at 2, however long it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from rabbet.dialects.mem.banking.linear import NotAffine
+
+
+class NeedsPieces(NotAffine):
+    """Says how the counters could be parted to make progress."""
+
+    def __init__(self, complaint: str, counter: str, at: int, periods: Mapping[str, int]) -> None:
+        super().__init__(complaint)
+        self.counter, self.at = counter, at
+        self.periods = periods
+        """The counts after which each counter's effect repeats."""
+
+
+class Piece(NamedTuple):
+    """The counts `start + period * repeat + step`, for each repeat and step."""
+
+    key: Hashable
+    start: int
+    steps: int
+    repeats: int
+
+
+@dataclass
+class Pieces:
+    """How one loop is parted, in all of its lanes alike."""
+
+    period: int = 0
+    cuts: set[int] = field(default_factory=set)
+    """Counts within the period, or within the whole loop if it has none."""
+
+    def of(self, counts: int) -> Iterator[Piece]:
+        repeats, left = divmod(counts, self.period) if self.period else (0, counts)
+        for start, stop in pairwise([0, *sorted(self.cuts), self.period or counts]):
+            if repeats:
+                yield Piece((start, "repeated"), start, stop - start, repeats)
+            if start < left:
+                yield Piece((start, "left"), start + repeats * self.period, min(stop, left) - start, 1)
+
+    def repeat_every(self, periods: int) -> None:
+        self.period, self.cuts = (self.period or 1) * periods, set()
