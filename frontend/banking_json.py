@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import difflib
 import itertools
 import math
 import operator
@@ -49,7 +50,7 @@ class _Ports(Record, frozen=True):
 
 
 class _Problem(msgspec.Struct):
-    """Other keys, such as a known answer, are ignored."""
+    """Other keys, such as a known answer, are ignored unless they look misspelt."""
 
     shape: tuple[int, ...]
     groups: tuple[_Group, ...]
@@ -80,7 +81,11 @@ def parse_problems(text: str, only: Collection[str] = ()) -> list[Problem]:
 
 def _problem(name: object, entry: Any) -> Problem:
     try:
-        stated = msgspec.convert(entry, _Problem)
+        stated = msgspec.convert(entry, _Problem, strict=False)
+        for key in entry:
+            meant = difflib.get_close_matches(key, _Problem.__struct_fields__, 1, cutoff=0.8)
+            if meant and meant[0] not in entry:
+                raise RabbetError(f"there is no key {key!r}; did you mean {meant[0]!r}?")
         limits = {key: getattr(stated, key) for key in ("depth", "max_banks", "broadcast")}
         ram = msgspec.convert(
             {"read_ports": stated.ports.read, "write_ports": stated.ports.write, **limits}, Ram

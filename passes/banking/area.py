@@ -9,13 +9,13 @@ from typing import NamedTuple
 from rabbet.dialects.mem.banking.offsets import offsets
 from rabbet.dialects.mem.banking.problem import LaneId, Problem
 from rabbet.dialects.mem.banking.proof import Copy, reach
-from rabbet.dialects.mem.banking.signals import Signal, Value, bits_for, circuit, index_signals
+from rabbet.dialects.mem.banking.signals import TABLE_BITS, Signal, Value, bits_for, circuit, index_signals
 from rabbet.passes.banking.copies import MemorySearch
 from rabbet.passes.banking.modular import enclosing_banks
 from rabbet.passes.banking.one_copy import INTRICATE, PLAIN
 from rabbet.passes.banking.wirings import Reads
 
-MACRO_WORDS = 64
+MACRO_WORDS = 1 << TABLE_BITS
 """A look-up table holds one bit of this many words."""
 MUX_INPUTS = 3
 """A look-up table merges this many more inputs into one bit of a multiplexer."""
@@ -90,9 +90,6 @@ def _cheapest(memory: MemorySearch, reads: Reads) -> Copy:
 
 def _copy_area(problem: Problem, copy: Copy) -> Area:
     ram, layout = problem.ram, offsets(copy.scheme, problem.shape)
-    macros = (
-        -(-layout.words // MACRO_WORDS) * copy.scheme.count * ram.depth * ram.read_ports * ram.write_ports
-    )
     index = index_signals(problem.shape)
     offset, bank = layout.of(index), copy.scheme.bank(index, problem.shape)
     reached = reach(problem, copy)
@@ -101,6 +98,8 @@ def _copy_area(problem: Problem, copy: Copy) -> Area:
 
     reads = [banks for id, banks in reached.items() if id in copy.serves]
     writes = [banks for id, banks in reached.items() if id not in copy.serves]
+    used = len(set().union(*reads)) or copy.scheme.count  # synthesis drops a bank that nothing reads
+    macros = -(-layout.words // MACRO_WORDS) * used * ram.depth * ram.read_ports * ram.write_ports
     inputs = sum(len(banks) * ram.read_ports * ram.depth - 1 for banks in reads) * problem.word_bits
     for lanes, ports, data in ((reads, ram.read_ports, 0), (writes, ram.write_ports, problem.word_bits)):
         rivals = Counter(bank for banks in lanes for bank in banks)
@@ -119,8 +118,7 @@ def _operator_area(signal: Signal) -> float:
         case "*", (_, int(factor)):
             return (factor.bit_count() - 1) * signal.bits
         case "/" | "%", (Signal(bits=bits), int(divisor)) if divisor.bit_count() > 1:
-            # A remainder by 2^k - 1 is a sum of digits. The rest cost a multiplication by a constant.
-            return 2 * bits if signal.operator == "%" and (divisor + 1).bit_count() == 1 else bits * bits / 2
+            return bits * bits
         case "parity", (_, int(mask)):
             return -(-(mask.bit_count() - 1) // 5)
         case "lookup", (_, table):

@@ -17,6 +17,7 @@ from rabbet.dialects.mem.banking.nests import problem_of, sites_of
 from rabbet.dialects.mem.banking.ops import BankOp, banks_of
 from rabbet.dialects.mem.banking.problem import Ram
 from rabbet.dialects.mem.banking.types import stated_ram
+from rabbet.errors import RabbetError
 from rabbet.passes.banking.solution import Options, Solution, refusals_about, solve
 
 
@@ -44,6 +45,8 @@ def choose_banking(module: ModuleOp, options: Options, only: Collection[str] = (
             if only and name not in only:
                 continue
             if banks := banks_of(memory):
+                if options.ram(banks[0].banking.ram) != banks[0].banking.ram:
+                    raise RabbetError("it has a mem.bank, whose ports and limits the options cannot change")
                 problem = replace(banks[0].problem(), name=name)
                 solutions.append(solve(problem, options, banks[0].copies(problem)))
             else:

@@ -60,7 +60,7 @@ class Sample:
 
     @cached_property
     def distances(self) -> list[list[int]]:
-        """For each axis, the shortest distances between lanes, between runs of lanes, and of a loop's step."""
+        """For each axis, the shortest distances between lanes, runs of lanes, and steps of a loop."""
         found: list[set[int]] = [set() for _ in self.shape]
         for (group, _), axis in product(self.loads, self.axes):
             starts = np.unique(group.origins[:, axis])

@@ -82,12 +82,14 @@ class Solution:
     """In all, of any banking with as many copies as this one."""
     reasons: list[str]
     """Why each copy after the first exists; or, with fixed banks, why stalls remain."""
+    beaten: bool = False
+    """Whether a banking with fewer copies, or as many and fewer banks, was found and passed over."""
     stalls: tuple[fixed_banks.Stalls, fixed_banks.Stalls] | None = None
     """With fixed banks: without padding, and as laid out."""
 
     @property
     def banks(self) -> int:
-        return sum(copy.scheme.count for copy in self.copies)
+        return _size(self.copies)[1]
 
     @property
     def optimal(self) -> bool:
@@ -120,7 +122,12 @@ def solve(problem: Problem, options: Options, given: list[Copy] | None = None) -
     by_choice = "it was asked for" if given else "it takes less area than sharing a copy"
     otherwise = by_choice if len(copies) > len(fewest) else None
     reasons = [_why_copy(search, copies, number, otherwise) for number in range(1, len(copies))]
-    return Solution(problem, copies, search.least_copies, search.least_banks(len(copies)), reasons)
+    bound = search.least_banks(len(copies))
+    return Solution(problem, copies, search.least_copies, bound, reasons, _size(fewest) < _size(copies))
+
+
+def _size(copies: list[Copy]) -> tuple[int, int]:
+    return len(copies), sum(copy.scheme.count for copy in copies)
 
 
 def _verify(problem: Problem, copies: list[Copy]) -> None:
@@ -157,4 +164,6 @@ def _on_fixed_banks(problem: Problem, options: Options, given: list[Copy] | None
     stalls = fixed_banks.predict(problem, fixed_banks.unpadded(problem)), fixed_banks.predict(problem, layout)
     meeting = Wirings(problem, budget).overload(reads)
     reasons = [f"no padding removes every stall: {meeting}"] if meeting else []
-    return Solution(problem, [Copy(layout, reads)], 1, Bound(layout.count, "pigeonhole"), reasons, stalls)
+    return Solution(
+        problem, [Copy(layout, reads)], 1, Bound(layout.count, "pigeonhole"), reasons, stalls=stalls
+    )

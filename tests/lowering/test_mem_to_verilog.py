@@ -90,5 +90,6 @@ def test_names_stay_text(tmp_path):
 @needs("yosys")
 def test_each_bank_is_synthesised_as_one_memory(tmp_path):
     (tmp_path / "ram.v").write_text(bank(filled(stencil([768], [(0,), (1,), (2,)])), word_bits=16).verilog())
-    script = "read_verilog ram.v; prep -flatten -top m_ram; check -assert; select -assert-count 3 t:$mem_v2"
+    writable = "t:$mem_v2 r:WR_PORTS=1 %i"
+    script = f"read_verilog ram.v; prep -flatten -top m_ram; check -assert; select -assert-count 3 {writable}"
     assert subprocess.run(["yosys", "-q", "-p", script], cwd=tmp_path).returncode == 0

@@ -106,6 +106,7 @@ def reading(*accesses, **loops):
         ),
         (problem([0]), [], "the shape [0] must have"),
         ({**CROSS, "ports": {"read": 0}}, [], "Expected `int` >= 1"),
+        ({**CROSS, "max_bank": 2}, [], "did you mean 'max_banks'?"),
         ({"name": "m"}, [], "memory 'm': Object missing required field `shape`"),
         ({"problems": []}, [], "at least one"),
         ('{"problems": [', [], "truncated"),

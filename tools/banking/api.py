@@ -28,6 +28,8 @@ from rabbet.passes.banking.solution import Options, Solution, refusals_about, so
 from rabbet.sim.nests.clock import Conflicts
 from rabbet.tools.banking import maps, report, witnesses
 
+Source = str | PathLike[str] | Mapping[str, Any] | ModuleOp
+
 
 @dataclass(frozen=True)
 class Banked:
@@ -76,7 +78,7 @@ class Banked:
 
 
 def bank(
-    source: str | PathLike[str] | Mapping[str, Any] | ModuleOp,
+    source: Source,
     *,
     only: Collection[str] = (),
     word_bits: int | None = None,
@@ -89,22 +91,14 @@ def bank(
     the width of a word, and `verify` names a file of witnesses to prove in place of searching.
     """
     chosen, only = Options(**options), [only] if isinstance(only, str) else only
-    text = (
-        ""
-        if isinstance(source, ModuleOp)
-        else json.dumps(source)
-        if isinstance(source, Mapping)
-        else _read(source)
-    )
-    if text.lstrip().startswith(("{", "[")):
-        banked = _bank_problems(text, chosen, only, word_bits, None if verify is None else _read(verify))
-    elif word_bits is not None or verify is not None:
-        raise RabbetError(
-            "in MLIR, a memref's type gives the width of its words, and a mem.bank a banking to verify"
-        )
+    loaded = _load(source)
+    if isinstance(loaded, str):
+        banked = _bank_problems(loaded, chosen, only, word_bits, None if verify is None else _read(verify))
+    elif word_bits is None and verify is None:
+        banked = _bank_module(loaded, chosen, only)
     else:
-        banked = _bank_module(
-            source.clone() if isinstance(source, ModuleOp) else _parse(text, str(source)), chosen, only
+        raise RabbetError(
+            "in MLIR, a memref gives the width of its words, and a mem.bank is what is verified"
         )
     if missing := [
         name for name in only if name not in (solution.problem.name for solution in banked.solutions)
@@ -149,6 +143,17 @@ def _functions(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.walk() if isinstance(op, FuncOp) and op.body.blocks]
 
 
+def _load(source: Source) -> str | ModuleOp:
+    """The text of JSON, or a module that may be changed."""
+    if isinstance(source, ModuleOp):
+        return source.clone()
+    if isinstance(source, Mapping):
+        return json.dumps(source)
+    text = _read(source)
+    is_json = Path(source).suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
+    return text if is_json else parse_mlir(text, str(source))
+
+
 def _read(path: str | PathLike[str]) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
@@ -156,7 +161,7 @@ def _read(path: str | PathLike[str]) -> str:
         raise RabbetError(f"{path} is not UTF-8 text") from error
 
 
-def _parse(text: str, name: str) -> ModuleOp:
+def parse_mlir(text: str, name: str) -> ModuleOp:
     context = Context()
     for dialect, factory in get_all_dialects().items():
         context.register_dialect(dialect, factory)

@@ -67,7 +67,7 @@ def _free_row(solution: Solution) -> list[str]:
         str(len(copies)),
         str(solution.banks),
         f"{solution.least_copies}, {bound.banks} ({bound.argument})",
-        "proved" if solution.optimal else "not proved",
+        "proved" if solution.optimal else "no" if solution.beaten else "not proved",
         f"{problem.ram.depth} x " * (problem.ram.depth > 1) + f"{max(depths):,}",
         f"{held / (len(copies) * problem.words) - 1:.0%}",
         f"{area_of(problem, copies).total:,.0f}",
