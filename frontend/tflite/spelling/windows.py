@@ -106,16 +106,18 @@ def _transposed_convolution(op: TransposedConvOp, speller: Speller, x: int, weig
             f"TRANSPOSE_CONV cannot grow upward or leftward, as with padding {list(window.pad)}"
         )
     x, bias, element = _weighted(op, speller, x, bias)
-    padding = VALID
-    if (top or left) and padded_same(window, shape).pad[:2] == (top, left):
-        padding, top, left = SAME, 0, 0
-    uncropped = shape[0], top + shape[1], left + shape[2], shape[3]
+    same = padded_same(window, shape)
+    if same.pad[:2] == (top, left) and same.result_shape(shape, 1)[:3] == shape_of(op.input)[:3]:
+        padding, top, left, uncropped = SAME, 0, 0, shape
+    else:
+        bottom, right = (max(margin, 0) for margin in window.pad[2:])
+        padding, uncropped = VALID, (shape[0], top + shape[1] + bottom, left + shape[2] + right, shape[3])
     inputs = [speller.constant(uncropped), weights, x, bias]
     result = speller.emit_clamped(
         op, "TRANSPOSE_CONV", inputs, uncropped, element, **_placement(window, padding)
     )
     return speller.slice(
-        result, [range(full - size, full) for full, size in zip(uncropped, shape, strict=True)]
+        result, [range(start, start + size) for start, size in zip((0, top, left, 0), shape, strict=True)]
     )
 
 

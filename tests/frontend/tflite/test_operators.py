@@ -95,6 +95,15 @@ def test_kernels_that_ignore_the_result_type(builtin, zero_point):
     )
 
 
+def test_a_transposed_convolution_cropped_only_at_its_end_is_exported_as_same():
+    net = Net(0, np.uint8)  # LiteRT, unlike TFLite Micro, checks the result's shape against the padding
+    data = net.finish(net.transposed_conv(net.input((1, 4, 4, 2)), 3, size=2, stride=1))
+    inputs = random_inputs(data)
+    np.testing.assert_array_equal(
+        run_reference(export_tflite(import_tflite(data)), inputs), run_reference(data, inputs)
+    )
+
+
 def test_strided_slice_with_an_ellipsis_and_a_new_axis():
     net = Net()
     inputs = [net.input((3, 4, 5)), net.integers([0, 0, 1]), net.integers([0, 0, 5]), net.integers([1, 1, 2])]
