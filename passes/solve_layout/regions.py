@@ -41,6 +41,14 @@ class Cost(NamedTuple):
     """Those before the region, which part a layer from its bias or its activation."""
 
 
+class _Change(NamedTuple):
+    """How a value is held, and how a reader needs it. None is an order that takes several transposes."""
+
+    source: SSAValue
+    start: Shuffle
+    end: Shuffle | None
+
+
 @dataclass
 class Region:
     ops: dict[NpuOp, None]
@@ -60,34 +68,35 @@ class Region:
         return [tuple(range(len(shape_of(next(iter(self.ops)).result)))), *sorted(set(orders))]
 
     def cost(self, order: Order) -> Cost:
-        moved: set[tuple[SSAValue, object]] = set()
-        inner = entering = 0
-
-        def count(source: SSAValue, held: Sequence[int], shuffle: Shuffle | None, path: object) -> bool:
-            """Notes a transpose, once however many readers share it. Says whether anything changes."""
-            if shuffle is None or not shuffle.moves_nothing:
-                moved.add((source, shuffle.loops if shuffle else path))
-                return True
-            return shuffle.shape != tuple(held)
-
+        """Changes are gathered in sets, because readers that need the same one share it."""
+        entering, leaving, inner, elsewhere = (set[_Change]() for _ in range(4))
         for value in self.inputs():
             source, moves = trace_back(value)
             start = Shuffle.identity(shape_of(source))
             arrived = start.then(moves)
-            changes = count(source, start.shape, arrived and arrived.transposed(order), value)
-            inner += changes and not isinstance(source, BlockArgument)
-            entering += changes
-            for others, reader in _readers(source):
-                if reader not in self.ops:
-                    count(source, start.shape, start.then(others), reader)
+            entering.add(change := _Change(source, start, arrived and arrived.transposed(order)))
+            if not isinstance(source, BlockArgument):
+                inner.add(change)
+            outside = (moves for moves, reader in _readers(source) if reader not in self.ops)
+            elsewhere.update(_Change(source, start, start.then(moves)) for moves in outside)
         for op in self.ops:
-            held = tuple(shape_of(op.result)[axis] for axis in order)
-            restored = Shuffle.identity(held).transposed(_inverse(order))
+            start = Shuffle.identity(tuple(shape_of(op.result)[axis] for axis in order))
+            restored = start.transposed(_inverse(order))
             for moves, reader in _readers(op.result):
                 if reader not in self.ops:
-                    changes = count(op.result, held, restored and restored.then(moves), reader)
-                    inner += changes and not isinstance(reader, ReturnOp)
-        return Cost(sum(math.prod(shape_of(source)) for source, _ in moved), inner, entering)
+                    leaving.add(change := _Change(op.result, start, restored and restored.then(moves)))
+                    if not isinstance(reader, ReturnOp):
+                        inner.add(change)
+        transposes = {
+            (source, end and end.loops)
+            for source, _, end in entering | leaving | elsewhere
+            if end is None or not end.moves_nothing
+        }
+        return Cost(
+            elements=sum(math.prod(shape_of(source)) for source, _ in transposes),
+            inner=sum(change.start != change.end for change in inner),
+            entering=sum(change.start != change.end for change in entering),
+        )
 
     def transpose(self, order: Order) -> None:
         """Runs the region on transposed values. The transposes that this adds cancel those around it."""

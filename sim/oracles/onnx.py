@@ -17,9 +17,9 @@ from rabbet.dialects.npu.types import Array, Quantization, quantization_of
 from rabbet.frontend.onnx import cut_model, import_onnx, read_model
 from rabbet.passes.ends import TO_NCHW, TO_NHWC, nchw_ends
 from rabbet.passes.preparation import replay
-from rabbet.sim.check import Comparison, Run
+from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
 from rabbet.sim.oracles.onnx_layers import Layers
-from rabbet.sim.oracles.replay import check_replayed, compare_outputs, require_same_ends
+from rabbet.sim.oracles.replay import check_replayed, require_same_ends
 from rabbet.sim.program import Program
 
 
@@ -57,7 +57,8 @@ def check(program: Program, model_path: Path, runs: Sequence[Run]) -> list[Compa
     if recipe.ranges:
         # onnxruntime knows only the float model. What calibration costs is reported when compiling.
         return [verdict, *check_replayed(program, model_path, recipe, runs)]
-    return [verdict, *compare_outputs(program, [program.run(run) for run in runs], expected)]
+    found = [program.run(run) for run in runs]
+    return [verdict, *compare_runs(program, InterpretedReference.name, found, expected)]
 
 
 def _retyped(values: Array, source: Quantization, target: Quantization) -> Array:

@@ -19,10 +19,10 @@ SCHEMES = {
     "int8 per channel": {"per_channel": True},
     "uint8": {"activations": "QUInt8", "weights": "QUInt8"},
     "uint8 with int8 weights": {"activations": "QUInt8", "per_channel": True},
-    "int16": {"activations": "QInt16", "per_channel": True, "extra_options": {"ActivationSymmetric": True}},
+    "int16": {"activations": "QInt16", "per_channel": True, "ActivationSymmetric": True},
     "asymmetric int16": {"activations": "QInt16"},
     "uint16": {"activations": "QUInt16"},
-    "a pair for each reader": {"extra_options": {"DedicatedQDQPair": True, "AddQDQPairToWeight": True}},
+    "a pair for each reader": {"DedicatedQDQPair": True, "AddQDQPairToWeight": True},
     "operators": {"form": "QOperator", "activations": "QUInt8", "weights": "QUInt8"},
     "operators per channel": {"form": "QOperator", "per_channel": True},
 }

@@ -95,7 +95,9 @@ def run_onnxruntime(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-def quantize_with_onnxruntime(model, samples, activations="QInt8", weights="QInt8", form="QDQ", **options):
+def quantize_with_onnxruntime(
+    model, samples, activations="QInt8", weights="QInt8", form="QDQ", per_channel=False, **options
+):
     class Reader(quantization.CalibrationDataReader):
         remaining = iter(samples)
 
@@ -114,7 +116,8 @@ def quantize_with_onnxruntime(model, samples, activations="QInt8", weights="QInt
                 quant_format=quantization.QuantFormat[form],
                 activation_type=quantization.QuantType[activations],
                 weight_type=quantization.QuantType[weights],
-                **options,
+                per_channel=per_channel,
+                extra_options={"ForceQuantizeNoInputCheck": True, **options},
             )
         finally:
             logging.disable(logging.NOTSET)
