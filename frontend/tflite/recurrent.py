@@ -10,14 +10,13 @@ import tflite
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
-from rabbet.dialects.npu.base import Output, require, require_rank
+from rabbet.dialects.npu.base import ConstOp, Output, require, require_rank
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, MulOp
 from rabbet.dialects.npu.types import (
-    dtype_of,
+    Array,
     element_of,
     is_float,
-    plain_type,
     quantization_of,
     quantized,
     shape_of,
@@ -30,7 +29,8 @@ from rabbet.frontend.tflite.node import Node, imports
 # Positions among an LSTM's inputs. The first three start runs of four: input, forget, cell and output gate.
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, HIDDEN, CELL = 1, 5, 12, 18, 19
 VARIANTS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
-GATE_CURVES = Curve.LOGISTIC, Curve.LOGISTIC, Curve.TANH, Curve.LOGISTIC
+GATES = 0, 1, 3, 2
+"""The order in which gates are stacked, so that one logistic serves the first three."""
 
 
 @dataclass
@@ -44,8 +44,20 @@ class Lstm:
     def activate(self, value: SSAValue, curve: Curve) -> SSAValue:
         return self.node.add(ActivateOp(value, Activation(curve), self.gate_output))
 
-    def project(self, value: SSAValue, weights: int, bias: SSAValue) -> SSAValue:
-        return self.node.add(FullyConnectedOp(value, self.node.input(weights), bias, self.gate_input))
+    def stacked(self, first: int) -> Array:
+        return np.concatenate([self.node.constant(first + gate) for gate in GATES])
+
+    def stacked_weights(self, first: int) -> SSAValue:
+        """The weights of all four gates, each keeping its own scale."""
+        codes, tensors = self.stacked(first), [self.node.input_tensor(first + gate) for gate in GATES]
+        if codes.dtype.kind == "f":
+            return self.node.add(ConstOp(codes))
+        types, units = [quantization_of(tensor.type) for tensor in tensors], len(codes) // len(GATES)
+        scales, zero_points = np.repeat([(q.scale, q.zero_point) for q in types], units, 0).T
+        return self.node.add(ConstOp(codes, quantized(codes.dtype, scales, zero_points, 0)))
+
+    def project(self, value: SSAValue, weights: SSAValue, bias: SSAValue) -> SSAValue:
+        return self.node.add(FullyConnectedOp(value, weights, bias, self.gate_input))
 
     def cell_clip(self, cell: SSAValue) -> Output:
         if (limit := self.node.option("CellClip")) <= 0:
@@ -53,18 +65,12 @@ class Lstm:
         limit = limit if is_float(cell) else int(min(limit / quantization_of(cell).scale, 32767))
         return Output(-limit, limit)
 
-    def step(
-        self, fed: list[SSAValue], no_bias: SSAValue, hidden: SSAValue, cell: SSAValue
-    ) -> tuple[SSAValue, SSAValue]:
-        """The next hidden and cell state. `fed` is the input's share of each gate."""
-        add, stored = self.node.add, element_of(cell)
-        admit, keep, candidate, emit = (
-            self.activate(
-                add(AddOp(share, self.project(hidden, RECURRENT_WEIGHTS + gate, no_bias), self.gate_input)),
-                curve,
-            )
-            for gate, (share, curve) in enumerate(zip(fed, GATE_CURVES, strict=True))
-        )
+    def step(self, gates: SSAValue, cell: SSAValue, hidden_element: Attribute) -> tuple[SSAValue, SSAValue]:
+        """The next hidden and cell state, from what goes into the gates."""
+        add, take, stored, units = self.node.add, self.node.take, element_of(cell), shape_of(cell)[2]
+        opened = self.activate(take(gates, 2, range(3 * units)), Curve.LOGISTIC)
+        admit, keep, emit = (take(opened, 2, range(gate * units, (gate + 1) * units)) for gate in range(3))
+        candidate = self.activate(take(gates, 2, range(3 * units, 4 * units)), Curve.TANH)
         kept, admitted = add(MulOp(keep, cell, stored)), add(MulOp(admit, candidate, stored))
         cell = add(AddOp(kept, admitted, stored, self.cell_clip(cell)))
         # The integer kernel takes the cell's scale for the nearest power of two.
@@ -74,7 +80,7 @@ class Lstm:
             else quantized(np.int16, 2.0 ** round(math.log2(quantization_of(cell).scale)))
         )
         squashed = self.activate(self.node.relabel(cell, rounded), Curve.TANH)
-        return add(MulOp(squashed, emit, element_of(hidden))), cell
+        return add(MulOp(squashed, emit, hidden_element)), cell
 
 
 def _check_lstm(node: Node) -> None:
@@ -97,14 +103,15 @@ def lstm(node: Node) -> SSAValue:
     batch, units = shape_of(x)[1 - time_axis], shape_of(node.input(INPUT_WEIGHTS))[0]
     types = (f32, f32) if is_float(x) else (quantized(np.int16, 2**-12), quantized(np.int16, 2**-15))
     builder, step_shape = Lstm(node, *types), (batch, 1, units) if time_axis else (1, batch, units)
+    biases, recurrent = builder.stacked(BIASES), builder.stacked_weights(RECURRENT_WEIGHTS)
+    no_bias = node.add(ConstOp(np.zeros_like(biases)))
     # The input's share of the gates does not depend on the state, so one product serves every step.
-    fed = [builder.project(x, INPUT_WEIGHTS + gate, node.input(BIASES + gate)) for gate in range(4)]
-    no_bias = node.filled((units,), 0, plain_type(dtype_of(node.input(BIASES))))
+    fed = builder.project(x, builder.stacked_weights(INPUT_WEIGHTS), node.add(ConstOp(biases)))
     hidden, cell = (node.reshape(node.input(position), step_shape) for position in (HIDDEN, CELL))
     history = []
     for time in range(shape_of(x)[time_axis]):
-        shares = [node.take(share, time_axis, range(time, time + 1)) for share in fed]
-        hidden, cell = builder.step(shares, no_bias, hidden, cell)
+        shares = node.take(fed, time_axis, range(time, time + 1)), builder.project(hidden, recurrent, no_bias)
+        hidden, cell = builder.step(node.add(AddOp(*shares, builder.gate_input)), cell, element_of(hidden))
         history.append(hidden)
     for position, value in ((HIDDEN, hidden), (CELL, cell)):
         if (state := node.input_tensor(position)).is_variable:
