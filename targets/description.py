@@ -1,4 +1,4 @@
-"""A target as data: the accelerator, its memories, and what each memory is for."""
+"""A target as data: the accelerator or the processor, its memories, and what each memory is for."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ BUILTIN = Path(__file__).with_name("builtin")
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Cycles = Annotated[int, msgspec.Meta(ge=0)]
+Rate = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Device(Record, frozen=True):
     """A physical memory, as the accelerator sees it. Times are in the accelerator's cycles."""
 
-    bytes_per_cycle: Annotated[float, msgspec.Meta(gt=0)]
+    bytes_per_cycle: Rate
     burst: Positive
     read_latency: Cycles
     write_latency: Cycles
@@ -52,16 +53,41 @@ class Rates(Record, frozen=True):
     table: float
 
 
-class Target(Record, frozen=True):
+class Processor(Record, frozen=True):
+    """The cores that run generated C."""
+
+    platform: str
+    """Which runtime, build file and test main the output gets."""
+    isa: str
+    """Which intrinsics stand for vector loops. `portable` leaves them to the C compiler."""
+    vector_bytes: Positive
+    dot_block: tuple[Positive, Positive]
+    """The pixels and the channels whose sums of products stay in registers together."""
+    stack_bytes: Positive
+    """The most that the local arrays of a kernel take."""
+    macs_per_cycle: Rate
+    """Of all the cores, in an 8-bit convolution."""
+    elements_per_cycle: Rate
+    """Of all the cores, for rescaling and for operators that make one pass over their data."""
+    call_cycles: Cycles
+    """What it takes to start a tile."""
+    cores: Positive = 1
+    transfers_in_flight: Positive = 1
+
+
+class Target(Record, frozen=True, kw_only=True):
     format: Literal[1]
     name: str
-    clock_mhz: Annotated[float, msgspec.Meta(gt=0)]
-    npu: Npu
-    rates: Rates
+    clock_mhz: Rate
+    accelerator: Npu | None = msgspec.field(default=None, name="npu")
+    accelerator_rates: Rates | None = msgspec.field(default=None, name="rates")
+    processor: Processor | None = None
     devices: dict[str, Device]
     roles: Roles
     sram: Positive | None = None
     """The budget in bytes: for the fast memory if there is one, else for the arena."""
+    computes_in_arena: bool = True
+    """If not, tiles read and write only the fast memory, and everything else is copied."""
     summary: str = ""
     source: str = ""
     """Where the figures were published."""
@@ -70,6 +96,32 @@ class Target(Record, frozen=True):
         for device in msgspec.structs.astuple(self.roles):
             if device is not None and device not in self.devices:
                 raise ValueError(f"the roles name a device {device!r} that is not among {list(self.devices)}")
+        if (self.accelerator is None) != (self.accelerator_rates is None):
+            raise ValueError("[npu] and [rates] go together")
+        if self.accelerator is None and self.processor is None:
+            raise ValueError("it needs an [npu] or a [processor]")
+        if not self.computes_in_arena and not self.roles.fast:
+            raise ValueError("a target that does not compute in its arena needs a fast memory")
+
+    @property
+    def npu(self) -> Npu:
+        if self.accelerator is None:
+            raise RabbetError(f"the target {self.name} has no Ethos-U")
+        return self.accelerator
+
+    @property
+    def rates(self) -> Rates:
+        assert self.accelerator_rates is not None
+        return self.accelerator_rates
+
+    @property
+    def transfers_in_flight(self) -> int:
+        return (self.accelerator or self.cpu).transfers_in_flight
+
+    @property
+    def cpu(self) -> Processor:
+        """What runs generated C. Beside an Ethos-U it is a Cortex-M55, unless the target says otherwise."""
+        return self.processor or load_target("cortex-m55").cpu
 
     @property
     def budgeted(self) -> Memory:

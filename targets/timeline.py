@@ -33,7 +33,7 @@ class Timeline:
         self.now = 0.0
         """When the next command can be issued."""
         self._devices = target.devices
-        self._in_flight = target.npu.transfers_in_flight
+        self._in_flight = target.transfers_in_flight
         self._kernels: deque[Event] = deque(maxlen=KERNELS_IN_FLIGHT)
         self._transfers: deque[Event] = deque(maxlen=self._in_flight)
         self._moving: deque[Event] = deque()
