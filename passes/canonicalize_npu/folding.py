@@ -55,6 +55,8 @@ class FoldClampIntoProducer(RewritePattern):
         producer = op.input.owner
         if not (op.only_clamps() and isinstance(producer, ArithmeticOp) and op.input.has_one_use()):
             return
+        if producer.mixes_floats_and_integers():
+            return  # QUANTIZE has no fused activation, while an NPU can clamp on its own
         # Clamping the producer's own limits is right even where the two ranges do not meet.
         before = producer.bounds()
         after = [min(max(limit, op.bounds()[0]), op.bounds()[1]) for limit in before]

@@ -75,3 +75,12 @@ func.func @a_clamp_folds_only_into_a_producer_with_no_other_reader(%x: tensor<2x
   %b = npu.convert %a output<min = 0> : (tensor<2x!q>) -> tensor<2x!q>
   func.return %a, %b : tensor<2x!q>, tensor<2x!q>
 }
+
+// CHECK-LABEL: @a_clamp_stays_apart_from_quantisation
+// CHECK-NEXT:    %codes = npu.convert %x :
+// CHECK-NEXT:    npu.convert %codes output<min = -3>
+func.func @a_clamp_stays_apart_from_quantisation(%x: tensor<2xf32>) -> tensor<2x!q> {
+  %codes = npu.convert %x : (tensor<2xf32>) -> tensor<2x!q>
+  %y = npu.convert %codes output<min = -3> : (tensor<2x!q>) -> tensor<2x!q>
+  func.return %y : tensor<2x!q>
+}
