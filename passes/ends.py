@@ -1,4 +1,4 @@
-"""Changes the layout or the type of a model's inputs and outputs. State keeps its own."""
+"""Changes the layout or the type of a model's inputs and outputs."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from rabbet.dialects.npu.types import (
     tensor_type,
 )
 from rabbet.errors import RabbetError
-from rabbet.passes.fold_qdq.conversions import convert
+from rabbet.passes.fold_qdq.conversions import codes_of, convert, is_quantize
 from rabbet.passes.rebuilding import returned, set_results, users
 from rabbet.passes.rewriting import apply_patterns
 from rabbet.passes.solve_layout.regions import takes_any_layout
@@ -94,7 +94,7 @@ class NhwcEnds(ModulePass):
                 old = function.args[index]
                 new = tensor_type([shape_of(old)[axis] for axis in TO_NHWC], element_of(old))
                 _replace_input(function, index, new, lambda value: TransposeOp(value, TO_NCHW))
-            results, ports, end = returned(function), output_ports(function), _before_return(function)
+            results, ports, end = returned(function), output_ports(function), before_return(function)
             for index in outputs:
                 results[index] = _place(TransposeOp(results[index], TO_NHWC), ports[index], end)
             set_results(function, results)
@@ -112,8 +112,8 @@ class RetypeEnds(ModulePass):
         for function in functions(op):
             for index, port in enumerate(input_ports(function)):
                 if self.input and not port.state and _must_change(function.args[index], self.input):
-                    _retype_input(function, index, port, self.input)
-            results, end = returned(function), _before_return(function)
+                    retype_input(function, index, port, self.input)
+            results, end = returned(function), before_return(function)
             for index, port in enumerate(output_ports(function)):
                 if self.output and not port.state and _must_change(results[index], self.output):
                     results[index] = _retyped_output(results[index], port, self.output, end)
@@ -121,7 +121,18 @@ class RetypeEnds(ModulePass):
         apply_patterns(op)
 
 
-def _before_return(function: FuncOp) -> InsertPoint:
+def name_conversions(module: ModuleOp) -> None:
+    """Names the conversions at float ends after those ends. They run on the CPU, so users see them."""
+    for function in functions(module):
+        inputs = zip(function.args, input_ports(function), strict=True)
+        outputs = zip(returned(function), output_ports(function), strict=True)
+        touching = [(op, port) for value, port in inputs for op in users(value) if is_quantize(op)]
+        touching += [(x.owner, port) for x, port in outputs if isinstance(x.owner, ConvertOp) and codes_of(x)]
+        for op, port in touching:
+            op.location = layer_location(port.name)
+
+
+def before_return(function: FuncOp) -> InsertPoint:
     assert function.body.block.last_op is not None
     return InsertPoint.before(function.body.block.last_op)
 
@@ -143,7 +154,7 @@ def _stored_as(codes: SSAValue, wanted: EndType, end: str) -> Attribute:
     return quantized(storage, q.scale, q.zero_point + code_range(storage)[0] - code_range(q.storage)[0])
 
 
-def _retype_input(function: FuncOp, index: int, port: Port, wanted: EndType) -> None:
+def retype_input(function: FuncOp, index: int, port: Port, wanted: EndType) -> None:
     old = function.args[index]
     readers, element = users(old), element_of(old)
     converts = [reader for reader in readers if isinstance(reader, ConvertOp)]

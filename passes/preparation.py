@@ -12,23 +12,26 @@ from xdsl.passes import ModulePass
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.ends import NhwcEnds, RetypeEnds
+from rabbet.passes.ends import NhwcEnds, RetypeEnds, name_conversions
 from rabbet.passes.onnx_pipeline import ONNX_PASSES
 from rabbet.passes.quantize import Quantize
 from rabbet.passes.solve_layout import SolveLayout
+from rabbet.passes.state import CarryState, QuantizeState
 
 
 def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
-    """The model with the recipe's shapes, cut and layout, and its own types."""
-    ends = [NhwcEnds()] if recipe.nhwc else []
+    """The model with the recipe's shapes, cut, state and layout, and its own types."""
+    inputs, outputs = (tuple(pair[side] for pair in recipe.state) for side in range(2))
+    ends = [CarryState(inputs, outputs)] * bool(recipe.state) + [NhwcEnds()] * recipe.nhwc
     if is_tflite(source):
         data = source.read_bytes() if isinstance(source, Path) else source
         module = import_edited(data, dict(recipe.shapes), recipe.cut)
-        return apply_passes(module, [*ends, SolveLayout()] if ends else [])
+        return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)
     from rabbet.frontend.onnx import import_onnx  # onnx is slow to import
 
     module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
-    return apply_passes(module, [*ends, *ONNX_PASSES])
+    name_conversions(apply_passes(module, [*ends, *ONNX_PASSES]))
+    return module
 
 
 def is_tflite(source: Path | bytes) -> bool:
@@ -47,7 +50,9 @@ def ready_to_calibrate(module: ModuleOp) -> ModuleOp:
 def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
     """Quantises with the recipe's ranges, retypes the ends, and notes the recipe in the module."""
     if recipe.ranges:
-        apply_passes(module, [Quantize(recipe.ranges, recipe.precision)])
+        name_conversions(apply_passes(module, [Quantize(recipe.ranges, recipe.precision)]))
+    if recipe.ranges or recipe.state:
+        apply_passes(module, [QuantizeState()])
     if recipe.input_type or recipe.output_type:
         apply_passes(module, [RetypeEnds(recipe.input_type, recipe.output_type)])
     if recipe != Recipe():

@@ -28,6 +28,8 @@ class Recipe(Record, frozen=True):
     input_type: EndType | None = None
     output_type: EndType | None = None
     precision: Precision = "int8"
+    state: tuple[tuple[str, str], ...] = ()
+    """Pairs of an input and an output that is kept as that input for the next inference."""
     ranges: tuple[float, ...] = ()
     """From calibration: the least and the greatest value of each float tensor that gets a scale."""
 

@@ -140,6 +140,9 @@ class _Importer:
     def convert(self, proto: NodeProto) -> None:
         standard = proto.domain in ("", "ai.onnx")
         known = standard or (proto.domain == "com.microsoft" and proto.op_type in _ALSO_MICROSOFT)
+        if proto.op_type.startswith("DynamicQuantize"):
+            message = "it finds its scale at run time; compile the float model with --calibrate instead"
+            raise RabbetError(f"{proto.op_type} is not supported: {message}", node_name(proto))
         if not known or proto.op_type not in IMPORTS:
             operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
             raise RabbetError(f"{operator} is not supported; {_WAY_OUT}", node_name(proto))

@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
-from rabbet.passes.fold_qdq.motion import HoistQuantize, SinkDequantize
+from rabbet.passes.fold_qdq.motion import HoistQuantize, SinkDequantize, SplitClamp
 from rabbet.passes.fold_qdq.operators import QuantizeOperator, QuantizeUnasked
 from rabbet.passes.rewriting import apply_patterns
 from rabbet.passes.stored_constants import MoveConstant
@@ -22,6 +22,7 @@ def fold_qdq(module: ModuleOp, *others: RewritePattern) -> None:
     # Only now is it known that no quantiser follows these.
     if any(map(QuantizeUnasked.matches, module.walk())):
         apply_patterns(module, QuantizeUnasked(), *patterns)
+    apply_patterns(module, SplitClamp(), repeat=False)
     cse(module)  # a layer may have been quantised once for each of several readers
 
 

@@ -62,3 +62,12 @@ class HoistQuantize(RewritePattern):
         else:
             return
         rewriter.replace(op, [], [result])
+
+
+class SplitClamp(RewritePattern):
+    """A quantiser that is left runs on the CPU, whose kernel cannot clamp. The NPU does that to its codes."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if is_quantize(op) and op.output.data != Output():
+            element = element_of(op.result)
+            rewriter.replace(op, ConvertOp(convert(rewriter, op.input, element), element, op.output.data))

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import onnx
+
 from rabbet.dialects.npu.arithmetic import dequantize, quantize
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
@@ -18,6 +20,7 @@ from rabbet.frontend.onnx import cut_model, import_onnx, read_model
 from rabbet.passes.ends import TO_NCHW, TO_NHWC, nchw_ends
 from rabbet.passes.preparation import replay
 from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
+from rabbet.sim.interpreter import real_zeros
 from rabbet.sim.oracles.onnx_layers import Layers
 from rabbet.sim.oracles.replay import check_replayed, require_same_ends
 from rabbet.sim.program import Program
@@ -27,38 +30,47 @@ def check(program: Program, model_path: Path, runs: Sequence[Run]) -> list[Compa
     """The first layer that fails, or else all layers as one; then each output of the program."""
     recipe, model = program.recipe or Recipe(), read_model(model_path)
     require_same_ends(program, replay(model_path, recipe))
-    model, shapes = cut_model(model, recipe.cut) if recipe.cut else model, dict(recipe.shapes)
-    layers = Layers(model, shapes)
-    nchw = nchw_ends(functions(import_onnx(model, shapes=shapes))[0]) if recipe.nhwc else ([], [])
+    original = _Original(cut_model(model, recipe.cut) if recipe.cut else model, recipe, program)
+    expected, comparisons = zip(*map(original.run, runs), strict=True)
 
-    comparisons, expected = [], []
-    for run in runs:
-        inputs = [
-            _retyped(
-                array.transpose(TO_NCHW) if i in nchw[0] else array, port.quantization, quantization_of(x)
-            )
-            for i, (array, port, x) in enumerate(zip(run, program.inputs, layers.main.args, strict=True))
-        ]
-        tensors, compared = layers.run(inputs)
-        comparisons.append(compared)
-        expected.append(
-            [
-                _retyped(
-                    tensors[name].transpose(TO_NHWC) if i in nchw[1] else tensors[name],
-                    quantization_of(layers.values[name]),
-                    port.quantization,
-                )
-                for i, (name, port) in enumerate(zip(layers.outputs, program.outputs, strict=True))
-            ]
-        )
-    by_layer = [_joined(each[0].name, each) for each in zip(*comparisons, strict=True)]
-    failed = [layer for layer in by_layer if not layer.passed]
-    verdict = failed[0] if failed else _joined(f"each of {len(by_layer)} layers", by_layer)
-    if recipe.ranges:
-        # onnxruntime knows only the float model. What calibration costs is reported when compiling.
+    layers = [_joined(each[0].name, each) for each in zip(*comparisons, strict=True)]
+    whole = _joined("the float model, layer by layer" if recipe.ranges else "every layer", layers)
+    verdict = next((layer for layer in layers if not layer.passed), whole)
+    if recipe.ranges or recipe.state:
+        # Calibration rounds what the original does not, and so does state that is kept as codes.
         return [verdict, *check_replayed(program, model_path, recipe, runs)]
     found = [program.run(run) for run in runs]
     return [verdict, *compare_runs(program, InterpretedReference.name, found, expected)]
+
+
+class _Original:
+    """The model's layers, behind the ends that the program has."""
+
+    def __init__(self, model: onnx.ModelProto, recipe: Recipe, program: Program) -> None:
+        self.layers, self.program, self.carried = Layers(model, dict(recipe.shapes)), program, recipe.state
+        self.arguments = dict(zip(self.layers.inputs, self.layers.main.args, strict=True))
+        self.feeds = {name: real_zeros(self.arguments[name]) for name, _ in recipe.state}
+        self.transposed: set[str] = set()
+        if recipe.nhwc:
+            inputs, outputs = nchw_ends(functions(import_onnx(model, shapes=dict(recipe.shapes)))[0])
+            self.transposed = {self.layers.inputs[i] for i in inputs} | {
+                self.layers.outputs[i] for i in outputs
+            }
+
+    def run(self, inputs: Run) -> tuple[list[Array], list[Comparison]]:
+        fed = [name for name in self.layers.inputs if name not in dict(self.carried)]
+        for name, port, array in zip(fed, self.program.inputs, inputs, strict=True):
+            array = array.transpose(TO_NCHW) if name in self.transposed else array
+            self.feeds[name] = _retyped(array, port.quantization, quantization_of(self.arguments[name]))
+        tensors, comparisons = self.layers.run([self.feeds[name] for name in self.layers.inputs])
+        self.feeds.update((input, tensors[output]) for input, output in self.carried)
+
+        outputs, kept = [], [output for _, output in self.carried]
+        given = [name for name in self.layers.outputs if name not in kept]
+        for name, port in zip(given, self.program.outputs, strict=False):
+            array = tensors[name].transpose(TO_NHWC) if name in self.transposed else tensors[name]
+            outputs.append(_retyped(array, quantization_of(self.layers.values[name]), port.quantization))
+        return outputs, comparisons
 
 
 def _retyped(values: Array, source: Quantization, target: Quantization) -> Array:

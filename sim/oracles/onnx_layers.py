@@ -28,13 +28,13 @@ from rabbet.sim.check import Comparison, Run, compare
 from rabbet.sim.interpreter import interpret
 
 _FLOAT_STEP = 1e-4
-"""For a tensor that is never quantised, a step is this part of its largest magnitude."""
+"""For a tensor that is never quantised, a step is this part of its largest magnitude, or of 0.1."""
 _TABLE_STEPS = 128
 """16-bit curves and softmax interpolate between points that lie this many codes apart."""
 
 
 class Layers:
-    """A layer ends where the model quantises, or at an output. `module` returns all those tensors."""
+    """The model, imported so that it returns the tensor at the end of each layer too."""
 
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
         self.inputs = [input.name for input in runtime_inputs(model.graph)]
@@ -43,10 +43,10 @@ class Layers:
         self.model.CopyFrom(model)
         graph = self.model.graph
         nodes = needed_nodes(model.graph, self.outputs)
-        self.quantized = _quantized_tensors(nodes, self.inputs)
+        self.boundaries = _boundaries(nodes, self.inputs)
         makers = {name: node for node in nodes for name in node.output}
         self.names = {
-            tensor: _layer_name(tensor, makers) for tensor in dict.fromkeys([*self.quantized, *self.outputs])
+            tensor: _layer_name(tensor, makers) for tensor in dict.fromkeys([*self.boundaries, *self.outputs])
         }
         for field in ("node", "output", "value_info"):  # stated shapes go stale when an input's changes
             graph.ClearField(field)
@@ -61,7 +61,7 @@ class Layers:
         """One inference: our tensors by name, and how far each is from onnxruntime's, in steps."""
         ours = dict(zip(self.names, interpret(self.module, inputs), strict=True))
         feeds = dict(zip(self.inputs, inputs, strict=True)) | {
-            _fed(name): ours[name] for name in self.quantized
+            _fed(name): ours[name] for name in self.boundaries
         }
         try:
             theirs = self.session.run(list(self.names), feeds)
@@ -74,12 +74,12 @@ class Layers:
         ]
 
     def _session(self) -> onnxruntime.InferenceSession:
-        """Runs the layers side by side: each reads our codes where it would read onnxruntime's."""
+        """Runs the layers side by side: each reads our tensor where it would read onnxruntime's."""
         graph = self.model.graph
         for node in graph.node:
-            node.input[:] = [_fed(name) if name in self.quantized else name for name in node.input]
+            node.input[:] = [_fed(name) if name in self.boundaries else name for name in node.input]
         graph.ClearField("input")
-        fed = [(_fed(name), self.values[name]) for name in self.quantized]
+        fed = [(_fed(name), self.values[name]) for name in self.boundaries]
         for name, value in [*zip(self.inputs, self.main.args, strict=True), *fed]:
             code = helper.np_dtype_to_tensor_dtype(dtype_of(value))
             graph.input.append(helper.make_tensor_value_info(name, code, None))
@@ -106,10 +106,12 @@ class Layers:
             )
         codes = value.owner.input if isinstance(value.owner, ConvertOp) and is_float(value) else value
         if is_float(codes):
-            step = _FLOAT_STEP * float(abs(theirs[np.isfinite(theirs)]).max(initial=1e-3))
+            step = _FLOAT_STEP * float(abs(theirs[np.isfinite(theirs)]).max(initial=0.1))
         else:
             step = max(quantization_of(codes).scales) if is_float(value) else 1.0
-        found, expected = (np.rint(np.asarray(array, float) / step) for array in (ours, theirs))
+        found, expected = (np.asarray(array, float) / step for array in (ours, theirs))
+        if not is_float(codes):
+            found, expected = np.rint(found), np.rint(expected)
         return compare(name, "onnxruntime", found, expected, _tolerance(codes))
 
 
@@ -117,15 +119,17 @@ def _fed(name: str) -> str:
     return f"{name}/fed"
 
 
-def _quantized_tensors(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> list[str]:
-    """What the model quantises as it runs, which leaves out weights."""
-    varying, found = set(inputs), []
+def _boundaries(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> list[str]:
+    """The tensors that the model quantises as it runs. In a float model, those that meet weights."""
+    varying, quantized, weighted = set(inputs), [], []
     for node in nodes:
         if varying.intersection(node.input) and node.op_type not in ("Shape", "Size"):
             varying.update(node.output)
             if expand_qoperator(node)[-1].op_type == "QuantizeLinear":
-                found.append(node.output[0])
-    return found
+                quantized.append(node.output[0])
+            elif node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and node.input[0] in varying:
+                weighted.append(node.input[0])
+    return quantized or [name for name in dict.fromkeys(weighted) if name not in inputs]
 
 
 def _layer_name(tensor: str, makers: Mapping[str, onnx.NodeProto]) -> str:

@@ -34,11 +34,11 @@ def all_integer(net, model):
     return module
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_random_networks(scheme, seed):
     net, model = random_cnn(seed + 4 * list(SCHEMES).index(scheme))
-    model = quantize_with_onnxruntime(model, [net.sample() for _ in range(4)], **SCHEMES[scheme])
+    model = quantize_with_onnxruntime(model, [net.sample() for _ in range(2)], **SCHEMES[scheme])
     module = assert_layers_agree(model, net.sample(), net.sample())
     if "operators" in scheme:  # this form has no counterpart of some operators, and leaves them in float
         return

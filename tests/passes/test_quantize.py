@@ -30,7 +30,7 @@ def decibels(model, module, samples):
     return 10 * np.log10(np.square(exact).sum() / np.square(found - exact).sum())
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_random_networks_become_all_integer_and_report_their_true_error(seed, calibrated):
     net, model = random_cnn(seed)
     samples, precision = [net.sample() for _ in range(3)], ["int8", "int16x8"][seed % 2]

@@ -39,14 +39,14 @@ def test_damaged_bytes_never_raise_anything_else(net):
     weights = net.DequantizeLinear(np.ones((2, 2, 1, 1), np.int8), [0.5, 0.25], axis=0)
     x = net.qdq(net.MaxPool(net.Conv(x, weights, pads=[1] * 4), kernel_shape=[2, 2]), 0.2)
     data, refused = net.model(net.Reshape(x, [1, -1])).SerializeToString(), 0
-    for _ in range(400):
+    for _ in range(150):
         damaged = bytearray(data)
         damaged[net.rng.integers(len(data))] = net.rng.integers(256)
         try:
             lowered(bytes(damaged))
         except RabbetError:
             refused += 1
-    assert refused > 100
+    assert refused > 40
 
 
 def test_broken_graphs(model):

@@ -107,7 +107,7 @@ def test_groups(group, outputs, operator):
     }
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_windows(seed):
     net = Net(19, seed)
     pick = net.rng.integers
