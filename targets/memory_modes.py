@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from rabbet.errors import RabbetError
-from rabbet.targets.description import Roles, Target
+
+if TYPE_CHECKING:
+    from rabbet.targets.description import Target
 
 
 class MemoryMode(StrEnum):
@@ -17,6 +20,21 @@ class MemoryMode(StrEnum):
     """Tensors are in SRAM, and weights in the slower memory."""
     DEDICATED_SRAM = "Dedicated_Sram"
     """The arena is in the slower memory too. The SRAM takes what fits, and the rest spills."""
+
+
+def parse_mode(text: str) -> MemoryMode:
+    for mode in MemoryMode:
+        if text.lower().replace("-", "_") == mode.lower():
+            return mode
+    raise RabbetError(f"there is no memory mode {text!r}; the modes are {', '.join(MemoryMode)}")
+
+
+def split_mode(name: str) -> tuple[str, MemoryMode | None]:
+    """The parts of `TARGET` or `TARGET:MODE`. A file's path may have colons of its own."""
+    if ":" not in name or name.lower().endswith(".toml"):
+        return name, None
+    base, _, mode = name.rpartition(":")
+    return base, parse_mode(mode)
 
 
 def mode_of(target: Target) -> MemoryMode:
@@ -29,14 +47,21 @@ def in_mode(target: Target, mode: MemoryMode) -> Target:
     """The same memories and budget, in other roles."""
     if mode == mode_of(target):
         return target
+    if not target.computes_in_arena:
+        raise RabbetError(f"{target.name} computes only in its fast memory, so it has no mode {mode}")
     sram = target.device_name(target.budgeted)
-    others = [name for name in (target.roles.constants, *target.devices) if name != sram]
+    slower = next((name for name in (target.roles.constants, *target.devices) if name != sram), None)
     if mode == MemoryMode.SRAM_ONLY:
-        roles = Roles(constants=sram, arena=sram)
-    elif not others:
-        raise RabbetError(f"{mode} needs a second memory, and {target.name} has only {sram}")
+        roles = replace(target.roles, constants=sram, arena=sram, fast=None)
+    elif slower is None:
+        raise RabbetError(f"{mode} needs a second memory, and {target.name} has only its {sram}")
     elif mode == MemoryMode.SHARED_SRAM:
-        roles = Roles(constants=others[0], arena=sram)
+        roles = replace(target.roles, constants=slower, arena=sram, fast=None)
+    elif target.devices[slower].writable:
+        roles = replace(target.roles, constants=slower, arena=slower, fast=sram)
     else:
-        roles = Roles(constants=others[0], arena=others[0], fast=sram)
-    return replace(target, name=f"{target.name.partition(':')[0]}:{mode}", roles=roles)
+        raise RabbetError(
+            f"{mode} puts tensors in the slower memory, and {target.name} cannot write to its {slower};"
+            " describe a system that has a second RAM in a TOML file"
+        )
+    return replace(target, name=f"{target.name}:{mode}", roles=roles)
