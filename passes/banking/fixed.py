@@ -26,7 +26,7 @@ class Stalls(NamedTuple):
     total: int | None
     """Cycles lost over the whole run. Unknown where lanes drift, since it depends on how they do."""
     worst: int
-    """The most that one step can lose."""
+    """No step loses more than this."""
 
 
 def predict(problem: Problem, layout: Interleaved) -> Stalls:
@@ -81,9 +81,11 @@ def _stalls(problem: Problem, layout: Interleaved, group: Group) -> Stalls:
             loads = loads_of(banks_at(layout, problem.shape, group.indices(counters)), layout.count)
             lost = (loads.max(axis=1) - 1) // ports
             return Stalls(round(lost @ cycles), int(lost.max()))
+    # Drifting lanes with several moments are listed only so far as shows whether any two can collide.
+    partial = group.drifts and sum(other.drifts and other.kind == group.kind for other in problem.groups) > 1
     worst = 0
     while find_collision(layout, problem.shape, group, ports * (worst + 1)):
-        worst += 1
+        worst = (len(group.lanes) - 1) // ports if partial else worst + 1
     return Stalls(None if worst else 0, worst)
 
 

@@ -153,6 +153,32 @@ def test_a_ring_whose_size_the_taps_do_not_divide_needs_a_bank_more(banked):
     assert [banked(text.replace("SIZE", size)).solutions[0].banks for size in ("1024", "30")] == [4, 5]
 
 
+def test_lanes_in_lockstep_may_leave_an_inner_loop_at_different_times(banked):
+    text = """
+    func.func @f(%m: memref<8xi8>) {
+      affine.for %i = 0 to 4 { affine.for %j = %i to 8 {
+        %a = affine.load %m[%j] : memref<8xi8>
+      } } {mem.unroll}
+      func.return
+    }"""
+    (solution,) = banked(text).solutions
+    assert (solution.banks, solution.optimal) == (4, True)
+
+
+def test_lanes_stay_simultaneous_when_only_some_of_their_loops_vary(banked):
+    text = """
+    func.func @f(%m: memref<16xi8>) {
+      affine.for %i = 0 to 4 { affine.for %lane = 0 to 3 {
+        %start = arith.muli %i, %lane : index
+        affine.for %j = %start to 8 { %a = affine.load %m[%j + %lane] : memref<16xi8> }
+      } {mem.unroll} }
+      func.return
+    }"""
+    result = banked(text)
+    assert max(len(group.lanes) for group in result.solutions[0].problem.groups) == 3
+    assert result.run()[0][2].conflicts == 0
+
+
 CORES = """
 func.func @f(%m: memref<2048xi8>) {
   affine.for %core = 0 to 8 {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rabbet.dialects.mem.banking.offsets import offsets
-from rabbet.dialects.mem.banking.problem import count
+from rabbet.dialects.mem.banking.problem import WIDENED, count
 from rabbet.dialects.mem.banking.schemes import Interleaved
 from rabbet.passes.banking.area import area_of
 from rabbet.passes.banking.descriptions import family_of, formula_of
@@ -111,7 +111,7 @@ def _notes(solution: Solution) -> Iterator[str]:
             yield f"copy {number}: {banks}, bank = {formula_of(copy.scheme)}; serves the reads {listed}"
     yield from solution.reasons
     if solution.problem.widened and solution.banks > 1:
-        yield "branches or loops of varying length were taken to run in full, so the program may need less"
+        yield f"{WIDENED}, so the program may need less"
 
 
 def _table(header: list[str], rows: list[list[str]], numeric: set[int]) -> str:

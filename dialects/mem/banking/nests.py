@@ -118,6 +118,8 @@ class _Reader:
         self.pieces: dict[Operation, Pieces] = defaultdict(Pieces)
         self.counters: dict[str, _Counter] = {}
         """Those whose loops may be cut, as last seen."""
+        self.parted: set[Operation] = set()
+        """Loops whose bounds vary so that lanes in lockstep may be at unrelated values."""
         self.trips: dict[Operation, int] = {}
         self.widened = False
 
@@ -131,7 +133,7 @@ class _Reader:
                 complaint = str(cut)
             else:
                 return [Group.of(self.kind, [*m.loops.values()], m.lanes, m.drifts) for m in moments.values()]
-        raise VerifyException(f"{complaint}, and {MOST_CUTS} cuts of its loops do not make that linear")
+        raise VerifyException(f"{complaint}, and {MOST_CUTS} cuts of its loops are not enough")
 
     def _cut_if_it_helps(self, error: NotAffine, scope: Scope, complaint: str) -> None:
         """Parts a loop further, and starts again, since every lane must see the same pieces."""
@@ -170,15 +172,25 @@ class _Reader:
             complaint = f"a loop around {self.inside[op].title} is not affine: it {error}"
             self._cut_if_it_helps(error, scope, complaint)
             raise VerifyException(complaint) from error
-        varies = span.widened or self.trips.setdefault(op, span.trips) != span.trips
-        self.widened |= varies
-        if varies and syntax.UNROLL in op.attributes and op not in self.outside:
-            raise VerifyException(f"the unrolled loop around {self.inside[op].title} varies in length")
-        if varies and scope.places and self.pieces[op].period:
-            raise VerifyException(
-                f"{self.inside[op].title} wraps around in a loop whose length varies by lane"
-            )
+        self.widened |= span.widened
+        lengths = {span.trips, self.trips.setdefault(op, span.trips)}
+        if span.widened and scope.places and op not in self.parted:
+            self.parted.add(op)
+            raise _Cut(f"a loop around {self.inside[op].title} varies in length")
+        if span.widened or len(lengths) > 1:
+            self._allow_for_varying(op, lengths, scope)
         return self._loop(op, span, scope) if span.trips else {}
+
+    def _allow_for_varying(self, op: Operation, lengths: set[int], scope: Scope) -> None:
+        """Lanes in lockstep leave such a loop at different counts, so it is cut at each."""
+        complaint, pieces = f"a loop around {self.inside[op].title} varies in length", self.pieces[op]
+        if syntax.UNROLL in op.attributes and op not in self.outside:
+            raise VerifyException(f"{complaint}, so it cannot be unrolled")
+        if scope.places and pieces.period:
+            raise VerifyException(f"{complaint} from lane to lane, so an index cannot wrap around in it")
+        if scope.places and len(lengths) > 1 and not lengths - {0} <= pieces.cuts:
+            pieces.cuts |= lengths - {0}
+            raise _Cut(complaint)
 
     def _arms(self, branch: Operation, scope: Scope) -> Sequence[Region]:
         try:
@@ -251,8 +263,7 @@ class _Reader:
         self, op: Operation, span: Span, scope: Scope, lanes: int, lane: int, counts: range
     ) -> _Moments:
         body, name, pace = op.regions[0].block, self._name(op), span.step * lanes
-        # Lanes in lockstep share a counter, unless the loop's length varies and so may part them.
-        parted = span.widened and bool(scope.places)
+        parted = op in self.parted
         steps = (
             name + scope.owner + f".{scope.lane}" * parted + " less its start" * bool(span.first.coefficients)
         )

@@ -26,6 +26,8 @@ MOST_BANKS = 4096
 MOST_WORDS = 2**40
 MOST_AXES = 8
 
+WIDENED = "some branches or loops of varying length were taken to run in full"
+
 
 class FixedBanks(Record, frozen=True):
     """Banks that a chip interleaves word by word. It stalls the losers of a conflict."""
@@ -214,6 +216,8 @@ class Problem:
                     raise VerifyException(
                         f"{lane.label} leaves the memory: {group.when(counters, [lane])} "
                         f"its index on axis {axis} is {index}, and that axis has {size} words"
+                        + f"; {WIDENED}"
+                        * self.widened
                     )
 
 
