@@ -26,10 +26,18 @@ from rabbet.passes.legalize_ethosu.reshapes import LookUpBeforeReshape
 from rabbet.passes.legalize_ethosu.tables import Tabulate
 from rabbet.passes.rewriting import apply_patterns
 
-EXACT_RULES = rules_in(
-    movement, curves_16, elementwise, windows, convolution, products, reductions, softmax, resize
+RULES = rules_in(
+    movement,
+    elementwise,
+    curves_16,
+    windows,
+    convolution,
+    products,
+    reductions,
+    softmax,
+    resize,
+    approximations,
 )
-APPROXIMATE_RULES = rules_in(approximations)
 
 
 @dataclass(frozen=True)
@@ -43,8 +51,7 @@ class LegalizeEthosu(ModulePass):
     allow_approximate: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rules = EXACT_RULES + APPROXIMATE_RULES * self.allow_approximate
         # Going backwards, an operator meets its producers as the user wrote them, and can absorb them.
         apply_patterns(op, Tabulate(), repeat=False, backwards=True)
-        apply_patterns(op, Decompose(rules), repeat=False, backwards=True)
+        apply_patterns(op, Decompose(RULES, self.allow_approximate), repeat=False, backwards=True)
         apply_patterns(op, MergeReshapes(), DropIdleMove(), LookUpBeforeReshape())

@@ -17,7 +17,7 @@ from rabbet.dialects.npu.interpolation import INT16, interpolate
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, quantized
 from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
-from rabbet.passes.legalize_ethosu.elementwise import UNSCALED, number, shifted_by
+from rabbet.passes.legalize_ethosu.elementwise import TABLE_INDEX, UNSCALED, number, shifted_by
 
 CODES = np.arange(-(2**15), 2**15).astype(INT16)
 
@@ -51,7 +51,7 @@ def sigmoid_by_segments(op: ActivateOp, emit: Emitter) -> SSAValue | None:
         size = emit(AddOp(size, is_negative, i32, shifted_by(shift)))
 
     def of_segment(table: Array) -> SSAValue:
-        index = SubOp(size, number(emit, 1 << bits - 1, size), quantized(np.int8, 1, -128), shifted_by(bits))
+        index = SubOp(size, number(emit, 1 << bits - 1, size), TABLE_INDEX, shifted_by(bits))
         return emit(LookupOp(emit(index), emit.const(table.astype(np.int32)), i32))
 
     heights = logistic_table() - 2**15

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -28,12 +29,13 @@ from rabbet.targets.ethosu.limits import (
     PRECONDITIONS,
     Limit,
     complaint,
+    exact_form,
 )
 
 Rewrite = Callable[[Any, "Emitter"], SSAValue | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """`rewrite` gives an operator's value in other terms, or None if it has nothing to change."""
 
@@ -45,9 +47,14 @@ def rule(*operators: type[NpuOp]) -> Callable[[Rewrite], Rule]:
     return lambda rewrite: Rule(operators, rewrite)
 
 
-def rules_in(*modules: ModuleType) -> list[Rule]:
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
     """In the order of their definitions, which is the order in which they are tried."""
-    return [member for module in modules for member in vars(module).values() if isinstance(member, Rule)]
+    return tuple(member for module in modules for member in vars(module).values() if isinstance(member, Rule))
+
+
+@cache
+def _rewrites_for(kind: type[NpuOp], rules: tuple[Rule, ...]) -> list[Rewrite]:
+    return [rule.rewrite for rule in rules if issubclass(kind, rule.operators)]
 
 
 class BeyondLimits(Exception):
@@ -58,7 +65,7 @@ class BeyondLimits(Exception):
 class Emitter:
     """Collects new operators, each within the limits. Call it with an operator to get that one's value."""
 
-    rules: Sequence[Rule]
+    rules: tuple[Rule, ...]
     ops: list[NpuOp] = field(default_factory=list)
     error_steps: int = 0
     """How far the result may lie from the exact one."""
@@ -82,8 +89,8 @@ class Emitter:
         _enforce(PRECONDITIONS, op)
         if all(isinstance(operand.owner, ConstOp) for operand in op.operands):
             return self.const(op.evaluate(*map(constant, op.operands)), element_of(op.result))
-        for candidate in self.rules:
-            if isinstance(op, candidate.operators) and (value := candidate.rewrite(op, self)) is not None:
+        for rewrite in _rewrites_for(type(op), self.rules):
+            if (value := rewrite(op, self)) is not None:
                 return value
         _enforce(KERNEL_LIMITS, op)
         return None
@@ -150,14 +157,19 @@ def _enforce(limits: Sequence[Limit], op: NpuOp) -> None:
 class Decompose(RewritePattern):
     """Replaces an operator by kernels, or marks it with the limit that keeps it on the CPU."""
 
-    rules: Sequence[Rule]
+    rules: tuple[Rule, ...]
+    allow_approximate: bool
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not isinstance(op, NpuOp):
             return
         emitter = Emitter(self.rules)
+        op.attributes.pop(CPU_REASON, None)
         try:
             value = emitter.replacement(op)
+            if (steps := emitter.error_steps) and not self.allow_approximate:
+                way_out = f"--allow-approximate gives one within {steps} step{'s' * (steps > 1)}"
+                raise BeyondLimits(f"{exact_form.complaint(op)}; {way_out}")
         except BeyondLimits as refusal:
             value = None
             op.attributes[CPU_REASON] = StringAttr(str(refusal))

@@ -25,13 +25,16 @@ from rabbet.dialects.npu.elementwise import (
     SubOp,
 )
 from rabbet.dialects.npu.integer import LookupOp
-from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, quantized, shape_of
-from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
+from rabbet.dialects.npu.placement import RetypeOp
+from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
+from rabbet.passes.legalize_ethosu.decompose import Emitter, constant, rule
 from rabbet.passes.legalize_ethosu.movement import as_map, repeat
 from rabbet.targets.ethosu import limits
 from rabbet.targets.ethosu.functions import is_unit
 
 UNSCALED = Output.scaled_by(UNIT)
+TABLE_INDEX = quantized(np.int8, 1, -128)
+"""The type in which the numbers from 0 to 255 select those entries of a table."""
 
 
 def shifted_by(bits: int) -> Output:
@@ -61,6 +64,21 @@ def look_up_any_rank(op: LookupOp, emit: Emitter) -> SSAValue | None:
     return emit.reshape(
         emit.like(op, [emit.reshape(op.input, as_map(shape)), op.table], as_map(shape)), shape
     )
+
+
+@rule(LookupOp)
+def look_up_wide_entries(op: LookupOp, emit: Emitter) -> SSAValue | None:
+    """A table from 8 bits to more holds int32, and is indexed by a subtraction, as in Vela's softmax."""
+    x, storage = op.input, dtype_of(op.result)
+    if dtype_of(x).itemsize > 1 or storage.itemsize == 1:
+        return None
+    if storage == np.int32 and dtype_of(x) == np.int8 and isinstance(x.owner, SubOp) and x.has_one_use():
+        return None
+    least = code_range(dtype_of(x))[0] - quantization_of(x).zero_point
+    index = emit(SubOp(x, number(emit, least, x), TABLE_INDEX, UNSCALED))
+    entries = emit(LookupOp(index, emit.const(constant(op.table), i32), i32))
+    codes = entries if storage == np.int32 else emit(ConvertOp(entries, plain_type(storage), UNSCALED))
+    return emit(RetypeOp(codes, element_of(op.result)))
 
 
 @rule(ElementwiseOp)

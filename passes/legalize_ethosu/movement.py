@@ -14,13 +14,16 @@ from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, PadOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import DepthwiseOp, Window
+from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, Window
 from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
-from rabbet.targets.ethosu.limits import is_map
+from rabbet.targets.ethosu.limits import LONGEST_AXIS, is_map
 
 SWAP_ROWS_AND_COLUMNS = (0, 2, 1, 3)
 BRICK = 16
 """The hardware moves this many channels at once."""
+WEAVE = 8
+WEAVE_PAYS_FROM = 64
+"""With fewer groups of pixels, fetching the weights costs more than they save."""
 WIDEST_FILTERED_MARGINS = 7
 """Beyond this the window that pads costs more than copying zeros from flash."""
 
@@ -80,6 +83,27 @@ def join_any_rank(op: ConcatOp | InterleaveOp, emit: Emitter) -> SSAValue | None
     views = [as_map(own) if last_three else around(own, axis) for own in map(shape_of, op.inputs)]
     inputs = [emit.reshape(input, view) for input, view in zip(op.inputs, views, strict=True)]
     return emit.reshape(emit(type(op)(inputs, axis - len(shape) + 4 if last_three else 2)), shape)
+
+
+@rule(TransposeOp)
+def weave_planes(op: TransposeOp, emit: Emitter) -> SSAValue | None:
+    """A few large planes become channels by a convolution, which moves eight pixels at once."""
+    _, planes, pixels, depth = as_map(shape := shape_of(op.input))
+    if not is_map(shape) or op.order.get_values() != SWAP_ROWS_AND_COLUMNS or dtype_of(op.input) == np.int32:
+        return None
+    if (
+        depth > 1
+        or planes > WEAVE
+        or pixels % WEAVE
+        or not WEAVE_PAYS_FROM <= pixels // WEAVE <= LONGEST_AXIS
+    ):
+        return None
+    # Output `[pixel, plane]` has a single weight of 1, at row `plane` and input `pixel`.
+    weights = np.eye(WEAVE * planes, dtype=np.int8).reshape(-1, WEAVE, 1, planes).swapaxes(1, 3)
+    parameters = emit.const(weights), emit.const(np.zeros(len(weights), np.int32))
+    image, window = emit.reshape(op.input, (1, planes, -1, WEAVE)), Window((planes, 1))
+    woven = ConvOp(image, *parameters, window, element_of(op.result), Output.scaled_by(UNIT))
+    return emit.reshape(emit(woven), shape_of(op.result))
 
 
 @rule(TransposeOp)

@@ -48,7 +48,9 @@ def multiply_computed_matrices(op: MatMulOp, emit: Emitter) -> SSAValue:
 @rule(FullyConnectedOp)
 def multiply_by_computed_weights(op: FullyConnectedOp, emit: Emitter) -> SSAValue:
     """Computed weights make a product of two computed matrices, to which the bias is added."""
-    totals = _dot_products(emit, emit.reshape(op.input, (-1, shape_of(op.input)[-1])), op.weights, i32, UNSCALED)
+    totals = _dot_products(
+        emit, emit.reshape(op.input, (-1, shape_of(op.input)[-1])), op.weights, i32, UNSCALED
+    )
     biased = emit(AddOp(totals, emit.reshape(op.bias, (1, -1)), i32, UNSCALED))
     return emit.reshape(emit(ConvertOp(biased, element_of(op.result), pinned(op))), shape_of(op.result))
 
@@ -61,7 +63,9 @@ def _transposed(emit: Emitter, matrices: SSAValue) -> SSAValue:
     return emit(TransposeOp(matrices, order))
 
 
-def _dot_products(emit: Emitter, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output) -> SSAValue:
+def _dot_products(
+    emit: Emitter, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output
+) -> SSAValue:
     """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as `[..., m, n]`."""
     last = len(shape_of(lhs)) - 1
     rows = (emit.take(rhs, last - 1, range(at, at + 1)) for at in range(shape_of(rhs)[-2]))

@@ -52,7 +52,9 @@ def sum_plain_codes(op: SummingOp, emit: Emitter) -> SSAValue | None:
         return None
     codes, axes = emit(RetypeOp(op.input, plain_type(q.storage))), op.axes.get_values()
     if count * limits.largest_distance(codes) < 2**15:
-        total = emit(RetypeOp(emit(SumOp(codes, axes, i16, UNSCALED)), quantized(np.int16, 1, count * q.zero_point)))
+        total = emit(
+            RetypeOp(emit(SumOp(codes, axes, i16, UNSCALED)), quantized(np.int16, 1, count * q.zero_point))
+        )
     else:
         total = emit(SumOp(codes, axes, i32, UNSCALED))
         total = emit(SubOp(total, number(emit, count * q.zero_point, total), i32, UNSCALED))

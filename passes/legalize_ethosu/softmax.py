@@ -22,14 +22,14 @@ from rabbet.dialects.npu.softmax import (
 )
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, quantized, shape_of
 from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
-from rabbet.passes.legalize_ethosu.elementwise import UNSCALED, shifted_by
+from rabbet.passes.legalize_ethosu.elementwise import TABLE_INDEX, UNSCALED, shifted_by
 from rabbet.passes.legalize_ethosu.movement import BRICK, as_map
 from rabbet.passes.legalize_ethosu.reciprocal import QUOTIENT_BITS, fit_exponentials, short_reciprocal
 
 
 @rule(SoftmaxOp)
 def expand_softmax(op: SoftmaxOp, emit: Emitter) -> SSAValue | None:
-    """Softmax becomes TFLite's integer steps, or for up to 32 classes a shorter sequence proved equal."""
+    """Softmax becomes TFLite's integer steps, or for up to 32 classes fewer, where those prove equal."""
     source, element = quantization_of(op.input), element_of(op.result)
     if not has_integer_kernel(source, quantization_of(element)):
         return None
@@ -43,14 +43,14 @@ def expand_softmax(op: SoftmaxOp, emit: Emitter) -> SSAValue | None:
 
 def _softmax_8(emit: Emitter, x: SSAValue, peak: SSAValue, scale: float, element: Attribute) -> SSAValue:
     def powers_and_total(table: Array) -> tuple[SSAValue, SSAValue]:
-        distance = emit(SubOp(peak, x, quantized(np.int8, 1, -128), UNSCALED))
+        distance = emit(SubOp(peak, x, TABLE_INDEX, UNSCALED))
         powers = emit(LookupOp(distance, emit.const(table.astype(np.int32)), i32))
         return powers, _total(emit, emit(AddOp(powers, emit.scalar(0), i32, shifted_by(SUM_BITS))))
 
     table, bits = exponentials_8(scale), 8 * dtype_of(element).itemsize
     if bits == 8 and (fit := fit_exponentials(table, shape_of(x)[3])):
         powers, total = powers_and_total(fit.table)
-        reciprocal = emit.reshape(short_reciprocal(emit, total, fit.bias), shape_of(peak))
+        reciprocal = emit.reshape(short_reciprocal(emit, total, fit.variant), shape_of(peak))
         return emit(MulOp(powers, reciprocal, element, shifted_by(QUOTIENT_BITS)))
     powers, total = powers_and_total(table)
     zeros = emit(LeadingZerosOp(total))

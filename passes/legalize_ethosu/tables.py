@@ -11,12 +11,15 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from rabbet.dialects.npu.arithmetic import UNIT, code_range
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, constant_of
-from rabbet.dialects.npu.elementwise import ActivateOp, ConvertOp, ElementwiseOp
+from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of, shape_of
-from rabbet.targets.ethosu.functions import KINDS, only_shifts
+from rabbet.passes.legalize_ethosu.decompose import constant
+from rabbet.targets.ethosu.functions import only_shifts
+from rabbet.targets.ethosu.limits import exact_form, same_width, storage
 
+ENTRIES = ("int8", "uint8", "int16")
 TABLE_PAYS_FROM = 512
 """Below this many elements, one more kernel costs less than fetching a table."""
 
@@ -31,7 +34,11 @@ class Tabulate(RewritePattern):
     """`f(g(x), h(x))`, of unary operators and scalar constants, becomes `lookup(x, table)`."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not (isinstance(op, ElementwiseOp) and _is_byte(op.result) and _is_pointwise(op)):
+        if not (
+            isinstance(op, ElementwiseOp | LookupOp)
+            and _is_pointwise(op)
+            and dtype_of(op.result).name in ENTRIES
+        ):
             return
         chain = _longest_chain(op)
         if chain is None or not _pays(chain):
@@ -61,6 +68,8 @@ def _variables(op: NpuOp) -> list[SSAValue]:
 
 def _is_pointwise(op: object) -> bool:
     """Whether every element of the result is the same function of the operands' matching elements."""
+    if isinstance(op, LookupOp):
+        return _variables(op) == [op.input]
     if not isinstance(op, ElementwiseOp):
         return isinstance(op, ReshapeOp)
     by_channel = isinstance(op, ArithmeticOp) and len(op.output.data.multipliers) > 1
@@ -89,11 +98,13 @@ def _longest_chain(last: NpuOp) -> Chain | None:
 
 def _pays(chain: Chain) -> bool:
     """A lone operator that is a kernel stays one, unless its table can ride on the kernel before."""
-    step, *others = (step for step in chain.steps if not isinstance(step, ReshapeOp))
-    if others or isinstance(step, ActivateOp) or type(step) not in KINDS:
+    *others, last = steps = [step for step in chain.steps if not isinstance(step, ReshapeOp)]
+    if any(limit.broken_by(step) for limit in (storage, same_width, exact_form) for step in steps):
         return True
-    if isinstance(step, ConvertOp) and only_shifts(step):
-        return False
+    if not _is_byte(last.result):
+        return False  # wider entries take two kernels and four times the bytes
+    if others or (isinstance(last, ConvertOp) and only_shifts(last)) or isinstance(last, LookupOp):
+        return bool(others)
     producer = chain.source.owner
     rides = isinstance(producer, ArithmeticOp) and not is_float(producer.operands[0])
     return rides and chain.source.has_one_use() and math.prod(shape_of(chain.source)) >= TABLE_PAYS_FROM
@@ -103,5 +114,7 @@ def _evaluate(chain: Chain, codes: Array) -> Array:
     values = {chain.source: codes.astype(dtype_of(chain.source))}
     for step in chain.steps:
         operands = [values[v] if (a := constant_of(v)) is None else a.reshape(-1)[:1] for v in step.operands]
+        if isinstance(step, LookupOp):
+            operands[1] = constant(step.table)
         values[step.result] = operands[0] if isinstance(step, ReshapeOp) else step.evaluate(*operands)
     return values[chain.steps[-1].result]

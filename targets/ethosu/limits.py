@@ -91,7 +91,10 @@ KERNEL_LIMITS: list[Limit] = []
 
 def complaint(op: NpuOp, limits: Iterable[Limit]) -> str | None:
     """The first of some limits that an operator breaks, as the rule and the value."""
-    return next(filter(None, (limit.complaint(op) for limit in limits)), None)
+    for limit in limits:
+        if isinstance(op, limit.operators) and (found := limit.complaint(op)):
+            return found
+    return None
 
 
 def _limit(
@@ -163,9 +166,9 @@ def same_width(op: BinaryOp) -> object:
     return f"{lhs} and {rhs}" if lhs.itemsize != rhs.itemsize else None
 
 
-@_limit(PRECONDITIONS, "weights and bias must be constants", ConvolutionOp)
-def constant_weights(op: WeightedOp) -> object:
-    computed = constant_of(op.weights) is None or constant_of(op.bias) is None
+@_limit(PRECONDITIONS, "weights, biases and tables must be constants", ConvolutionOp, LookupOp)
+def constant_parameters(op: NpuOp) -> object:
+    computed = not all(isinstance(operand.owner, ConstOp) for operand in op.operands[1:])
     return "computed by the model" if computed else None
 
 
@@ -366,6 +369,14 @@ def summed_zero_point(op: SummingOp) -> object:
 def clamp_32(op: ArithmeticOp) -> object:
     clamped = dtype_of(op.result) == np.int32 and op.bounds() != code_range(dtype_of(op.result))
     return list(op.bounds()) if clamped else None
+
+
+@_limit(KERNEL_LIMITS, "an interpolated table must rise or fall by less than 2^15 between entries", LookupOp)
+def table_slope(op: LookupOp) -> object:
+    table = constant_of(op.table)
+    if table is None or dtype_of(op.input).itemsize != 2:
+        return None
+    return steepest if (steepest := int(np.abs(np.diff(table.astype(int))).max())) >= 2**15 else None
 
 
 @_limit(KERNEL_LIMITS, "one operand must have the result's shape", BinaryOp, ShiftOp)

@@ -61,7 +61,9 @@ class Graph:
     def element(self, span=4.0, storage=None):
         storage = np.dtype(storage or self.storage)
         zero_point = 0 if storage == np.int16 else self.size(-40, 40) + 128 * (storage == np.uint8)
-        return quantized(storage, span * self.rng.uniform(0.7, 1.4) / 2 ** (8 * storage.itemsize - 1), zero_point)
+        return quantized(
+            storage, span * self.rng.uniform(0.7, 1.4) / 2 ** (8 * storage.itemsize - 1), zero_point
+        )
 
     def input(self, shape, element=None):
         return self.block.insert_arg(tensor_type(shape, element or self.element()), len(self.block.args))
@@ -82,7 +84,9 @@ class Graph:
         return self.pick(Output(), Output(low + (high - low) // 3, high - (high - low) // 5))
 
     def window(self, sizes, strides, dilations, pads):
-        return Window(self.pair(*sizes), self.pair(*strides), self.pair(*dilations), self.pair(*pads) + self.pair(*pads))
+        return Window(
+            self.pair(*sizes), self.pair(*strides), self.pair(*dilations), self.pair(*pads) + self.pair(*pads)
+        )
 
     def parameters(self, shape, axis=0):
         """Weights, a bias, and a type for their result."""
@@ -111,8 +115,13 @@ def _spans(window):
 
 @family
 def conv(g):
-    window, groups = g.window((1, 2, 3, 4), (1, 1, 2, 4, 5), (1, 1, 2, 3, 8), (0, 0, 1, 3)), g.pick(1, 1, 2, 9)
-    return g.convolve(g.image(_spans(window), groups * g.pick(1, 3)), groups * g.pick(1, 2, 5), window, groups)
+    window, groups = (
+        g.window((1, 2, 3, 4), (1, 1, 2, 4, 5), (1, 1, 2, 3, 8), (0, 0, 1, 3)),
+        g.pick(1, 1, 2, 9),
+    )
+    return g.convolve(
+        g.image(_spans(window), groups * g.pick(1, 3)), groups * g.pick(1, 2, 5), window, groups
+    )
 
 
 @family
@@ -161,7 +170,9 @@ def matmul(g):
 @family
 def binary(g):
     shape = g.shape(0)
-    kind = g.pick(ew.AddOp, ew.SubOp, ew.MulOp, ew.MinimumOp, ew.MaximumOp, ew.SquaredDifferenceOp, ew.PReluOp)
+    kind = g.pick(
+        ew.AddOp, ew.SubOp, ew.MulOp, ew.MinimumOp, ew.MaximumOp, ew.SquaredDifferenceOp, ew.PReluOp
+    )
     shared = g.element() if issubclass(kind, ew.ChoosingOp) else None
     a, b = (make([g.pick(size, size, 1) for size in shape], shared) for make in (g.input, g.operand))
     return g.add(kind(*g.pick((a, b), (b, a)), shared or g.element(16), g.clamp()))
@@ -192,8 +203,17 @@ def unary_chain(g):
     for _ in range(g.size(1, 4)):
         other = g.pick(*values, g.constant((1, 1, 1, 1)))
         kind = g.pick(ew.AddOp, ew.MulOp, None)
-        values.append(g.add(kind(values[-1], other, g.element(8))) if kind else g.activate(values[-1], g.pick(*Curve)))
+        values.append(
+            g.add(kind(values[-1], other, g.element(8))) if kind else g.activate(values[-1], g.pick(*Curve))
+        )
     return values[-1]
+
+
+@family
+def widening_chain(g):
+    x = g.input(g.shape(), g.element(storage=g.pick(np.int8, np.uint8)))
+    g.storage = np.dtype(np.int16)
+    return g.activate(g.add(ew.ConvertOp(x, g.element())), g.pick(Curve.TANH, Curve.HARD_SWISH, Curve.SQRT))
 
 
 @family
@@ -202,7 +222,9 @@ def sign_flips(g):
         q = quantization_of(x)
         storage, shift = (np.uint8, 128) if q.storage == np.int8 else (np.int8, -128)
         g.storage = np.dtype(storage)
-        return g.add(ew.ConvertOp(x, quantized(storage, q.scale, q.zero_point + shift), g.pick(None, g.clamp())))
+        return g.add(
+            ew.ConvertOp(x, quantized(storage, q.scale, q.zero_point + shift), g.pick(None, g.clamp()))
+        )
 
     g.storage = g.pick(np.dtype(np.int8), np.dtype(np.uint8))
     x, window = flipped(g.image((3, 3))), Window((3, 3), pad=(1, 1, 1, 1))
@@ -244,11 +266,18 @@ def transpose(g):
 
 
 @family
+def planes_to_channels(g):
+    return g.add(movement.TransposeOp(g.input((1, g.size(2, 9), g.size(22, 25), 24)), (0, 2, 3, 1)))
+
+
+@family
 def strided_slice(g):
     x = g.input(g.shape(), g.pick(None, None, i32))
     taken = [range(g.size(0, size - 1), size, g.pick(1, 1, 2))[:: g.pick(1, 1, -1)] for size in shape_of(x)]
     taken = [g.pick(own, range(size)) for own, size in zip(taken, shape_of(x), strict=True)]
-    return g.add(movement.SliceOp(x, [t.start for t in taken], list(map(len, taken)), [t.step for t in taken]))
+    return g.add(
+        movement.SliceOp(x, [t.start for t in taken], list(map(len, taken)), [t.step for t in taken])
+    )
 
 
 @family

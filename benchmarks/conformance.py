@@ -1,0 +1,77 @@
+"""Compiles TFLite models for every Ethos-U variant, and has an outside judge run the result.
+
+    python -m benchmarks.conformance JUDGE MODEL... [--target T]...
+
+JUDGE is a script that is called as `JUDGE COMPILED ORIGINAL --fc-rule tflm`, and exits with 0 if the
+two agree. A model also fails if it leaves more operators on the CPU than it does under Vela.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import runpy
+import sys
+import tempfile
+from pathlib import Path
+
+import rabbet
+from rabbet.frontend.tflite import read_model
+from rabbet.targets.description import builtin_names
+from tests.support.vela import compile_all
+
+
+def cpu_operators(compiled: bytes) -> int:
+    return sum(operator.custom_code != "ethos-u" for operator in read_model(compiled).operators)
+
+
+def objection(judge: Path, compiled: bytes, original: Path) -> str | None:
+    """What the judge holds against a compiled model. It runs in this process, to load its imports once."""
+    flags = ["--fc-rule", "tflm", *["--allow-cpu"] * bool(cpu_operators(compiled))]
+    said, own_arguments = io.StringIO(), sys.argv
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "compiled.tflite")).write_bytes(compiled)
+        sys.argv = [str(judge), str(path), str(original), *flags]
+        try:
+            with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+                runpy.run_path(str(judge), run_name="__main__")
+        except SystemExit as exit:
+            if exit.code:
+                return " ".join(said.getvalue().split()) or str(exit.code)
+        finally:
+            sys.argv = own_arguments
+    return None
+
+
+def fault(judge: Path, model: Path, target: str, from_vela: bytes) -> str | None:
+    try:
+        compiled = rabbet.compile(model, target).data
+    except rabbet.RabbetError as error:
+        return f"refused: {error}"
+    if (ours := cpu_operators(compiled)) > (theirs := cpu_operators(from_vela)):
+        return f"{ours} operators on the CPU, where Vela leaves {theirs}"
+    return objection(judge, compiled, model)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("judge", type=Path)
+    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("--target", action="append", help="default: all six variants")
+    arguments = parser.parse_args()
+    failures = 0
+    for target in arguments.target or [name for name in builtin_names() if name.startswith("ethos-u")]:
+        from_vela = compile_all([model.read_bytes() for model in arguments.models], target)
+        passed = 0
+        for model, theirs in zip(arguments.models, from_vela, strict=True):
+            if found := fault(arguments.judge, model, target, theirs):
+                print(f"  {model.stem}: {found}", flush=True)
+            passed += not found
+        print(f"{target}: {passed} of {len(from_vela)} pass", flush=True)
+        failures += len(from_vela) - passed
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
