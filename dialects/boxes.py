@@ -55,6 +55,14 @@ def hull(first: Box, second: Box) -> Box:
     return tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=True))
 
 
+def collide(first: Box, second: Box, held: Shape) -> bool:
+    """Whether two boxes share a place in a ring that holds `held` indices of each axis."""
+    return all(
+        (b_start - a_start) % size < a_stop - a_start or (a_start - b_start) % size < b_stop - b_start
+        for (a_start, a_stop), (b_start, b_stop), size in zip(first, second, held, strict=True)
+    ) and not (is_empty(first) or is_empty(second))
+
+
 def along(box: Box, axis: int, start: int, stop: int) -> Box:
     """The box with another range on one axis."""
     return (*box[:axis], (start, stop), *box[axis + 1 :])

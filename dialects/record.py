@@ -87,6 +87,8 @@ def parse_plain(parser: AttrParser) -> Any:
         return dict(fields)
     if (word := parser.parse_optional_identifier()) is not None:
         return _KEYWORDS.get(word, word)
+    if (text := parser.parse_optional_bytes_literal()) is not None:  # how xDSL reads what is not ASCII
+        return text.decode(errors="replace")
     return parser.parse_str_literal(" or another value")
 
 

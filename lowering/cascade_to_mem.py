@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects.builtin import FunctionType, ModuleOp, i8
+from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from rabbet.dialects.dma.ops import ReserveOp
-from rabbet.dialects.mem.buffers import Storage, buffer_type
+from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
+from rabbet.dialects.mem.buffers import buffer_type
 from rabbet.dialects.mem.ops import AllocOp, ComputeOp, ConstantOp, DefineOp, InputOp, OutputOp, Tile, ViewOp
 from rabbet.dialects.npu.base import constant_of, layer_location
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
-from rabbet.dialects.npu.types import tensor_type
 from rabbet.passes.scheduling.graph import Graph, last_layer
 from rabbet.passes.scheduling.homes import homes_of
 from rabbet.passes.scheduling.tiles import Unrolled
-from rabbet.targets.description import Target, target_of
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,12 @@ class CascadeToMem(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            lowered = FuncOp(
-                function.sym_name.data, FunctionType.from_lists([], []), _lower(function, target_of(op))
-            )
+            lowered = FuncOp(function.sym_name.data, FunctionType.from_lists([], []), _lower(function))
             lowered.attributes = function.attributes
             Rewriter.replace_op(function, lowered)
 
 
-def _lower(function: FuncOp, target: Target) -> Region:
+def _lower(function: FuncOp) -> Region:
     graph, block = Graph(function), Block()
     plans, builder = graph.plans(), Builder(InsertPoint.at_end(block))
     unrolled = Unrolled(graph, graph.nodes, plans)
@@ -60,27 +57,37 @@ def _lower(function: FuncOp, target: Target) -> Region:
             buffers.append(add(ConstantOp(data, tensor.value.type), tensor.name))
         else:
             buffers.append(add(AllocOp(buffer_type(tensor.value.type, home.storage)), tensor.name))
-    definitions = [
-        add(DefineOp(layer.op.detach_region(0), layer.op.properties), graph.tensors[layer.output].name)
-        for layer in graph.layers
-    ]
+    definitions = {
+        index: add(DefineOp(layer.op.detach_region(0), layer.op.properties), graph.result(index).name)
+        for index, layer in enumerate(graph.layers)
+        if not layer.is_copy
+    }
+    waits: dict[int, list[WaitOp]] = defaultdict(list)
+
+    def run(step: int) -> None:
+        index, box, fresh = unrolled.steps[step]
+        layer, tile = graph.layers[index], Tile(box, fresh)
+        sources, result = [buffers[source] for source in layer.inputs], buffers[layer.output]
+        op = (
+            StartOp(sources[0], result, tile)
+            if layer.is_copy
+            else ComputeOp(definitions[index], sources, result, tile)
+        )
+        op.location = layer.op.location
+        if isinstance(op, StartOp):
+            waits[unrolled.waits[step]].append(WaitOp(op.token))
+        builder.insert([op, *waits.pop(step, ())])
 
     for port, tensor_index in zip(input_ports(function), graph.inputs, strict=True):
         builder.insert(InputOp(buffers[tensor_index], port))
+    reserved = 0
     for node, span in zip(graph.nodes, unrolled.spans, strict=True):
-        staging, size = [], plans[last_layer(node)].staging
-        if size:
-            type = buffer_type(tensor_type([size], i8), Storage(target.budgeted))
-            staging.append(add(AllocOp(type), f"weights of {graph.result(last_layer(node)).name}"))
-        builder.insert([ReserveOp(buffer) for buffer in staging])
-        for index, box, fresh in unrolled.steps[span.start : span.stop]:
-            layer = graph.layers[index]
-            sources = [buffers[source] for source in layer.inputs]
-            tile = builder.insert(
-                ComputeOp(definitions[index], sources, buffers[layer.output], Tile(box, fresh))
-            )
-            tile.location = layer.op.location
-        builder.insert([ReserveOp(buffer) for buffer in staging])
+        if reserved != (reserved := plans[last_layer(node)].staging):
+            builder.insert(ReserveOp(reserved))
+        for step in span:
+            run(step)
+    if reserved:
+        builder.insert(ReserveOp(0))
     for port, tensor_index in zip(output_ports(function), graph.outputs, strict=True):
         builder.insert(OutputOp(buffers[tensor_index], port))
     builder.insert(ReturnOp())

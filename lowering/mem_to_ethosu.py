@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
@@ -12,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from rabbet.dialects.boxes import whole
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp, WaitOp
 from rabbet.dialects.ethosu.operations import SHRAM, Span, Transfer
@@ -20,6 +22,7 @@ from rabbet.dialects.ethosu.shram import TABLE_SLOT_BYTES, table_offset
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import ComputeOp, ConstantOp, DefineOp, PortOp, StorageOp, ViewOp, owner_of
 from rabbet.dialects.mem.pools import PoolOp
+from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.targets.description import Target, target_of
@@ -71,13 +74,13 @@ class _Lowering:
         read: dict[SSAValue, None] = {}
         written: dict[SSAValue, None] = {}
         for op in run:
-            lowered = [self._transfer(op)] if isinstance(op, StartOp) else self._kernels(op)
+            lowered = self._transfers(op) if isinstance(op, StartOp) else self._kernels(op)
             for instruction in lowered:
                 instruction.location = op.location
             instructions += lowered
-            if isinstance(op, ComputeOp):
-                read |= dict.fromkeys(source for source in op.inputs if source not in written)
-                written[op.destination] = None
+            sources = op.inputs if isinstance(op, ComputeOp) else [op.source]
+            read |= dict.fromkeys(source for source in sources if source not in written)
+            written[op.destination] = None
 
         def visible(buffers: dict[SSAValue, None]) -> list[SSAValue]:
             owners = dict.fromkeys(owner_of(buffer) for buffer in buffers)
@@ -85,11 +88,27 @@ class _Lowering:
 
         return StreamOp(self.target.npu, visible(read), visible(written), instructions)
 
-    def _transfer(self, op: StartOp) -> Operation:
-        source, destination = _span(op.source), owner_of(op.destination)
+    def _transfers(self, op: StartOp) -> list[Operation]:
+        source = _span(op.source)
         if type_of(op.destination).memory == Memory.TABLES:
-            return TransferOp(Transfer(source, SHRAM, table_offset(self.target.npu) + destination.address))
-        return TransferOp(Transfer(source, _span(op.destination).region, destination.address))
+            return [
+                TransferOp(
+                    Transfer(source, SHRAM, table_offset(self.target.npu) + owner_of(op.destination).address)
+                )
+            ]
+        destination = _span(op.destination)
+        if op.tile is None:
+            return [TransferOp(Transfer(source, destination.region, destination.offset))]
+        return [
+            TransferOp(
+                Transfer(
+                    Span(source.region, source.offset + read, size),
+                    destination.region,
+                    destination.offset + written,
+                )
+            )
+            for read, written, size in _runs(op)
+        ]
 
     def _kernels(self, tile: ComputeOp) -> list[Operation]:
         maker, parameters = (
@@ -113,6 +132,18 @@ class _Lowering:
         lengths = constant.sections.get_values()
         offsets = accumulate(lengths, initial=span.offset)
         return [Span(span.region, offset, length) for offset, length in zip(offsets, lengths, strict=False)]
+
+
+def _runs(op: StartOp) -> Iterator[tuple[int, int, int]]:
+    """A copy of rows as offsets in its two buffers and a length. It breaks where either ring wraps."""
+    ends, (_, (row, stop), *rest) = (type_of(op.source), type_of(op.destination)), op.part.box
+    if any(end.held[2:] != end.shape[2:] for end in ends) or tuple(rest) != whole(ends[0].shape[2:]):
+        raise RabbetError("its loads and stores must be of whole rows on an Ethos-U", layer_name(op))
+    while row < stop:
+        (read, written), pitch = (row % end.held[1] for end in ends), ends[0].strides[1]
+        rows = min(stop - row, ends[0].held[1] - read, ends[1].held[1] - written)
+        yield read * pitch, written * pitch, rows * pitch
+        row += rows
 
 
 def _span(buffer: SSAValue) -> Span:

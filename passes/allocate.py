@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
+from rabbet.dialects.dma.ops import reserved_in
 from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
 from rabbet.dialects.mem.ops import ConstantOp
 from rabbet.dialects.mem.pools import PoolOp, lifetimes_in
@@ -43,14 +44,18 @@ def _allocate(function: FuncOp, target: Target) -> None:
 
     planned = function.attributes.pop(SRAM_ATTRIBUTE, None)
     goals = {target.budgeted: planned.value.data if isinstance(planned, IntegerAttr) else 0}
-    lifetimes = lifetimes_in(block)
+    lifetimes, pools = lifetimes_in(block), []
     for memory in dict.fromkeys([target.budgeted, Memory.ARENA]):
         buffers, goal = lifetimes[memory], goals.get(memory, 0)
         budget = target.sram if memory == target.budgeted else None
         goal = min(goal, budget or goal)
-        placement = Placement.of(list(buffers.values()), goal)
+        reserved = reserved_in(block) * (memory == target.budgeted)
+        placement = Placement(list(buffers.values()), reserved, goal, not target.computes_in_arena)
         if budget and placement.size > budget:
             raise placement.too_large(budget, [layer_name(buffer) for buffer in buffers], "this schedule")
         for buffer, offset in zip(buffers, placement.offsets, strict=True):
             buffer.place(offset)
-        Rewriter.insert_op(PoolOp(memory, max(goal, placement.size)), InsertPoint.at_start(block))
+        pools.append(
+            PoolOp(memory, max(goal or min(placement.wanted, budget or placement.wanted), placement.size))
+        )
+    Rewriter.insert_op(pools, InsertPoint.at_start(block))

@@ -18,12 +18,13 @@ from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, nest
 from rabbet.passes.scheduling.legality import check_schedule
+from rabbet.passes.scheduling.staging import stage
 from rabbet.targets.description import Target, target_of
 
 
 @dataclass(frozen=True)
 class ApplySchedule(ModulePass):
-    """Checks each layer's plan, and wraps the layers that share a loop in a `cascade.group`."""
+    """Checks each plan, adds the DMA layers that it asks for, and wraps each loop in a `cascade.group`."""
 
     name = "apply-schedule"
 
@@ -35,11 +36,12 @@ class ApplySchedule(ModulePass):
 def _apply(function: FuncOp, target: Target) -> None:
     graph = Graph(function)
     plans = graph.plans()
-    nodes = nest(plans)
-    check_schedule(graph, nodes, plans, target)
+    check_schedule(graph, nest(plans), plans, target)
+    graph = stage(graph, plans)
+    plans = graph.plans()
     for layer, plan in zip(graph.layers, plans, strict=True):
         layer.op.plan = PlanAttr(replace(plan, loops=()))
-    for node in nodes:
+    for node in nest(plans):
         _wrap(graph, node)
 
 

@@ -11,16 +11,17 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from rabbet.dialects.boxes import extent
 from rabbet.dialects.cascade.plan import Memory
-from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
-from rabbet.dialects.mem.buffers import Storage, buffer_type, type_of
-from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp, owner_of
+from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp, reserved_in
+from rabbet.dialects.mem.buffers import Storage, buffer_type, bytes_held, type_of
+from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp
 from rabbet.dialects.mem.pools import PoolOp, lifetimes_in
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.passes.copying.planner import plan_copies
-from rabbet.passes.copying.room import Rectangle, rectangles_of
-from rabbet.passes.copying.tasks import Copy, Parameter, Task, TaskMaker
+from rabbet.passes.copying.room import Room, rectangles_of
+from rabbet.passes.copying.tasks import Copy, Move, Parameter, Task, TaskMaker
 from rabbet.targets.backends import layer_model, table_capacity
 from rabbet.targets.description import Target, target_of
 
@@ -42,26 +43,22 @@ def _insert_copies(block: Block, target: Target) -> None:
         raise RabbetError("the buffers have no offsets; run allocate first")
     if Memory.TABLES in pools:
         return
-    times = {op: time for time, op in enumerate(block.ops) if isinstance(op, ComputeOp)}
+    times = {op: time for time, op in enumerate(block.ops) if isinstance(op, ComputeOp | StartOp)}
     tiles, tile_times = list(times), list(times.values())
-    reserves = [op for op in block.ops if isinstance(op, ReserveOp)]
-    reservations = dict.fromkeys(owner_of(op.buffer) for op in reserves)
-    taken, reserved = list[Rectangle](), list[Rectangle]()
-    for buffer, lifetime in lifetimes_in(block)[target.budgeted].items():
-        (reserved if buffer in reservations else taken).extend(
-            rectangles_of(lifetime, buffer.address, tile_times)
-        )
-
-    copies, _ = plan_copies(target, _tasks(tiles, target), pools[target.budgeted], taken, reserved)
-    for op in (*reserves, *reservations):
-        Rewriter.erase_op(op)
+    buffers = lifetimes_in(block)[target.budgeted]
+    taken = [r for buffer, life in buffers.items() for r in rectangles_of(life, buffer.address, tile_times)]
+    reserved = reserved_in(block)[tile_times].tolist()
+    copies, _ = plan_copies(target, _tasks(tiles, target), Room(pools[target.budgeted], taken), reserved)
+    for op in block.ops:
+        if isinstance(op, ReserveOp):
+            Rewriter.erase_op(op)
     starts = [_start(copy, tiles) for copy in copies]
     for copy, start in zip(copies, starts, strict=True):
         Rewriter.insert_op(WaitOp(start.token), InsertPoint.before(tiles[copy.uses[0]]))
     Rewriter.insert_op(PoolOp(Memory.TABLES, table_capacity(target)), InsertPoint.at_start(block))
 
 
-def _tasks(tiles: list[ComputeOp], target: Target) -> list[Task | None]:
+def _tasks(tiles: list[ComputeOp | StartOp], target: Target) -> list[Task | Move | None]:
     @cache
     def maker(definition: DefineOp, buffers: tuple[SSAValue, ...]) -> TaskMaker:
         assert definition.plan is not None
@@ -78,10 +75,20 @@ def _tasks(tiles: list[ComputeOp], target: Target) -> list[Task | None]:
         table = parameters.pop() if parameters and layer.model.table else None
         return layer.task(tile.box, parameters[0] if parameters else None, table)
 
-    return [None if tile.definition.cpu else task(tile) for tile in tiles]
+    positions = {tile: position for position, tile in enumerate(tiles)}
+
+    def move(start: StartOp) -> Move:
+        source, before = type_of(start.source), start.token.get_user_of_unique_use()
+        while not isinstance(before, ComputeOp | StartOp):
+            assert before is not None
+            before = before.prev_op
+        size = bytes_held(extent(start.part.box), source.layout, source.element_bytes)
+        return Move(size, source.memory, type_of(start.destination).memory, positions[before])
+
+    return [move(op) if isinstance(op, StartOp) else None if op.definition.cpu else task(op) for op in tiles]
 
 
-def _start(copy: Copy, tiles: list[ComputeOp]) -> StartOp:
+def _start(copy: Copy, tiles: list[ComputeOp | StartOp]) -> StartOp:
     source = copy.parameter.key
     assert isinstance(source, SSAValue)
     destination = AllocOp(buffer_type(type_of(source).tensor, Storage(copy.memory)))

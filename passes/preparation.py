@@ -9,6 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from rabbet.dialects.names import record_names
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
@@ -26,6 +27,7 @@ def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
     if is_tflite(source):
         data = source.read_bytes() if isinstance(source, Path) else source
         module = import_edited(data, dict(recipe.shapes), recipe.cut)
+        record_names(module)
         return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)
     from rabbet.frontend.onnx import import_onnx  # onnx is slow to import
 

@@ -22,6 +22,7 @@ from rabbet.dialects.mem.ops import (
     InputOp,
     OutputOp,
     StorageOp,
+    Tile,
     ViewOp,
     owner_of,
 )
@@ -70,6 +71,14 @@ def _read(state: State, buffer: SSAValue, box: Box) -> Array:
         elements, index = _elements(state.values[buffer].data, type, box)
         tensor[slices(box)] = elements[index]
     return tensor
+
+
+def _write(state: State, buffer: SSAValue, tile: Tile, values: Array) -> None:
+    data = state.values[buffer].data
+    if tile.fresh:
+        data[:] = POISON
+    elements, index = _elements(data, type_of(buffer), tile.box)
+    elements[index] = values
 
 
 @execute.register
@@ -144,23 +153,21 @@ def _compute(op: ComputeOp, state: State) -> None:
     else:
         (result,) = state.run(op.definition.region.block, inputs)
         destination.state[:] = ByteState.VALID
-    if op.tile.data.fresh:
-        destination.data[:] = POISON
-    elements, index = _elements(destination.data, type_of(op.destination), op.box)
-    elements[index] = result
+    _write(state, op.destination, op.tile.data, result)
 
 
 @execute.register
 def _start(op: StartOp, state: State) -> None:
     """The bytes land only at the wait."""
-    state.values[op.destination].data[:] = POISON
+    _write(state, op.destination, op.part, np.array(POISON).astype(dtype_of(type_of(op.source).tensor)))
 
 
 @execute.register
 def _wait(op: WaitOp, state: State) -> None:
     start = op.token.owner
     assert isinstance(start, StartOp)
-    state.values[start.destination].store(state.values[start.source].data)
+    box = start.part.box
+    _write(state, start.destination, Tile(box), _read(state, start.source, box)[slices(box)])
 
 
 @execute.register

@@ -86,6 +86,8 @@ class Target(Record, frozen=True, kw_only=True):
     roles: Roles
     sram: Positive | None = None
     """The budget in bytes: for the fast memory if there is one, else for the arena."""
+    traffic_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    """What the scheduler pays for a cycle of copying weights, even if that hides behind the work."""
     computes_in_arena: bool = True
     """If not, tiles read and write only the fast memory, and everything else is copied."""
     summary: str = ""
@@ -127,6 +129,16 @@ class Target(Record, frozen=True, kw_only=True):
     def budgeted(self) -> Memory:
         """The memory that `sram` limits."""
         return Memory.FAST if self.roles.fast else Memory.ARENA
+
+    @property
+    def stages(self) -> bool:
+        """Whether DMA can move pieces of tensors to and from a fast memory. A U55's must be aligned."""
+        return self.roles.fast is not None and (self.accelerator is None or self.accelerator.product != 55)
+
+    @property
+    def copies_boxes(self) -> bool:
+        """Whether such a piece may be any box, rather than whole rows."""
+        return self.stages and self.accelerator is None
 
     @property
     def copies_weights(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from rabbet.dialects.boxes import Shape
@@ -39,6 +39,13 @@ class Blob(NamedTuple):
 
 
 class LayerModel(Protocol):
+    depth_step: int
+    """A slice of the channels is a multiple of this, unless it is the last."""
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for layers that cost the same in every tile, so that they are priced once."""
+
     @property
     def weight_bytes(self) -> Array:
         """An estimate for each channel of the result. All zero without weights."""

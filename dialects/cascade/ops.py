@@ -77,8 +77,12 @@ class LayerOp(LayerDefinition):
     name = "cascade.layer"
     inputs = var_operand_def(TensorType)
     result = result_def(TensorType)
+    dma = opt_prop_def(UnitAttr)
+    """The layer only copies its input to another memory, and the DMA runs it."""
     traits = traits_def(IsolatedFromAbove(), Pure())
-    assembly_format = f"`(` $inputs `)` {LAYER_PROPERTIES} `:` functional-type($inputs, $result)"
+    assembly_format = (
+        f"`(` $inputs `)` (`dma` $dma^)? {LAYER_PROPERTIES} `:` functional-type($inputs, $result)"
+    )
 
     def __init__(self, inputs: Sequence[SSAValue], block: Block, cpu: str | None = None) -> None:
         super().__init__(
@@ -93,6 +97,8 @@ class LayerOp(LayerDefinition):
         block = self.region.block
         require(block.arg_types == tuple(self.operand_types), "the region's arguments differ from the inputs")
         require(Body(block).result.type == self.result.type, "the yielded type differs from the result")
+        copies = self.operand_types == self.result_types
+        require(self.dma is None or copies, "a DMA layer gives the tensor that it is given")
 
 
 @irdl_op_definition

@@ -59,6 +59,12 @@ class Plan(Record, frozen=True):
     layout: Layout = Layout.NHWC
     overwrites: int | None = None
     """The input whose bytes the result takes, element for element."""
+    loads: tuple[int, ...] = ()
+    """The inputs that DMA brings into the fast memory, piece by piece."""
+    stores: bool = False
+    """Whether the result is computed in the fast memory, and DMA takes it to its home."""
+    double_buffered: bool = False
+    """Whether those copies get room for one more piece, so that they overlap the work."""
     staging: int = 0
     """Bytes kept free for copies of weights, while the outermost group that ends in this layer runs."""
     loops: tuple[Loop, ...] = ()

@@ -95,9 +95,9 @@ def separations_of(lifetimes: Sequence[Lifetime]) -> Separations:
     return found
 
 
-def live_bytes(lifetimes: Sequence[Lifetime]) -> Array:
+def live_bytes(lifetimes: Sequence[Lifetime], times: int) -> Array:
     """The total at each time. No allocation can be smaller than its maximum."""
-    total = np.zeros(max((lifetime.last for lifetime in lifetimes), default=0) + 1, np.int64)
+    total = np.zeros(times, np.int64)
     for lifetime in lifetimes:
         total[lifetime.first : lifetime.last + 1] += np.maximum(lifetime.high - lifetime.low, 0)
     return total

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import starmap, zip_longest
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import I64, DenseIntOrFPElementsAttr, IntegerAttr, i64
 from xdsl.ir import Attribute, ParametrizedAttribute, Region, SSAValue, TypeAttribute
@@ -20,6 +22,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsolatedFromAbove
 
 from rabbet.dialects.boxes import Box
+from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT, BufferType, Storage, buffer_type, type_of
@@ -121,7 +124,23 @@ def owner_of(buffer: SSAValue) -> StorageOp:
     return buffer.owner
 
 
-class PortOp(IRDLOperation):
+class Access(NamedTuple):
+    buffer: SSAValue
+    box: Box | None = None
+    """Of the buffer's tensor, if not all of it."""
+    writes: bool = False
+    fresh: bool = False
+
+
+class AccessOp(IRDLOperation):
+    """Reads or writes buffers. This is all that liveness and the DMA rules know of an operation."""
+
+    def accesses(self, body_of: Callable[[DefineOp], Body] = LayerDefinition.body) -> list[Access]:
+        """A caller with many tiles to ask passes a `body_of` that caches."""
+        return [Access(operand) for operand in self.operands]
+
+
+class PortOp(AccessOp):
     buffer = operand_def(BufferType)
     port = prop_def(PortAttr)
     assembly_format = "$buffer $port attr-dict `:` type($buffer)"
@@ -179,7 +198,7 @@ class TileAttr(RecordAttr[Tile]):
 
 
 @irdl_op_definition
-class ComputeOp(IRDLOperation):
+class ComputeOp(AccessOp):
     """Computes one box of a layer's result.
 
     The sources are the layer's inputs, followed by whatever the target has packed for it: weights
@@ -219,6 +238,12 @@ class ComputeOp(IRDLOperation):
     def box(self) -> Box:
         return self.tile.data.box
 
+    def accesses(self, body_of: Callable[[DefineOp], Body] = LayerDefinition.body) -> list[Access]:
+        # The CPU's runtime knows whole tensors only, even where a kernel skips rows.
+        boxes = [] if self.definition.cpu else body_of(self.definition).input_boxes(self.box)
+        reads = zip_longest(self.sources, boxes)
+        return [*starmap(Access, reads), Access(self.destination, self.box, True, self.tile.data.fresh)]
+
     def verify_(self) -> None:
         require(isinstance(self.layer.owner, DefineOp), "a tile refers to a mem.define")
         block, destination = self.definition.region.block, type_of(self.destination)
@@ -229,8 +254,12 @@ class ComputeOp(IRDLOperation):
             destination.tensor == block.last_op.operands[0].type, "the destination does not hold the result"
         )
         require(destination.memory != Memory.CONSTANTS, "the constant memory cannot be written")
-        inside = len(self.box) == len(destination.shape) and all(
-            0 <= start < stop <= size and stop - start <= held
-            for (start, stop), size, held in zip(self.box, destination.shape, destination.held, strict=True)
-        )
-        require(inside, f"the box {[list(axis) for axis in self.box]} does not fit the destination")
+        require_inside(self.box, destination)
+
+
+def require_inside(box: Box, type: BufferType) -> None:
+    inside = len(box) == len(type.shape) and all(
+        0 <= start < stop <= size and stop - start <= held
+        for (start, stop), size, held in zip(box, type.shape, type.held, strict=True)
+    )
+    require(inside, f"the box {[list(axis) for axis in box]} does not fit its buffer")

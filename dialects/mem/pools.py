@@ -8,11 +8,11 @@ from functools import cache
 from xdsl.ir import Block, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, prop_def
 
-from rabbet.dialects.boxes import Box, Shape, is_empty
+from rabbet.dialects.boxes import Shape, is_empty, whole
 from rabbet.dialects.cascade.plan import Memory
-from rabbet.dialects.mem.buffers import BufferType, type_of
+from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.liveness import Lifetime, Touch, separations_of, touched_bytes
-from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp, InputOp, StorageOp, ViewOp, owner_of
+from rabbet.dialects.mem.ops import AccessOp, AllocOp, DefineOp, InputOp, StorageOp, owner_of
 from rabbet.dialects.npu.base import require
 from rabbet.dialects.record import Record, RecordAttr
 
@@ -70,24 +70,13 @@ def lifetimes_in(block: Block) -> dict[Memory, dict[AllocOp, Lifetime]]:
         type = type_of(buffer)
         return touches[owner_of(buffer)], type.shape, type.held, type.size
 
-    def touch(time: int, buffer: SSAValue, box: Box | None = None, fresh: bool = False) -> None:
-        found, shape, held, size = geometry(buffer)
-        if box is None or not is_empty(box):
-            found.append(Touch(time, *(touched_bytes(shape, held, size, box) if box else (0, size)), fresh))
-
     for time, op in enumerate(block.ops):
-        if isinstance(op, InputOp):  # the caller fills all of them before anything runs
-            touch(0, op.buffer)
-            touch(time, op.buffer)
-        elif isinstance(op, ComputeOp):
-            boxes = body_of(op.definition).input_boxes(op.box)
-            for index, source in enumerate(op.sources):
-                touch(time, source, boxes[index] if index < len(boxes) else None)
-            touch(time, op.destination, op.box, op.tile.data.fresh)
-        elif not isinstance(op, ViewOp):
-            for operand in op.operands:
-                if isinstance(operand.type, BufferType):
-                    touch(time, operand)
+        for buffer, box, _, fresh in op.accesses(body_of) if isinstance(op, AccessOp) else ():
+            history, shape, held, size = geometry(buffer)
+            if isinstance(op, InputOp):  # the caller fills all of them before anything runs
+                history.append(Touch(0, 0, size))
+            if box is None or not is_empty(box):
+                history.append(Touch(time, *touched_bytes(shape, held, size, box or whole(shape)), fresh))
 
     found: dict[Memory, dict[AllocOp, Lifetime]] = defaultdict(dict)
     for owner, history in touches.items():

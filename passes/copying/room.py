@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -51,24 +51,43 @@ class Room:
         clear = all(
             r.high <= wanted.low or wanted.high <= r.low for r in self._during(wanted.first, wanted.last)
         )
-        return clear and wanted.high <= self.capacity
+        return clear and wanted.low >= 0
 
     def find(
         self, size: int, alignment: int, first: int, last: int, avoid: Sequence[Rectangle] = ()
     ) -> int | None:
         """An offset against the neighbour that stays longest, so that what frees up joins together."""
-        best, low, below = None, 0, math.inf
-        ceiling = Rectangle(self.capacity, self.capacity, first, last)
-        for above in [*sorted([*self._during(first, last), *avoid]), ceiling]:
-            lowest, highest = round_up(low, alignment), (above.low - size) // alignment * alignment
+        merits = []
+        for below, above in self._gaps([*self._during(first, last), *avoid]):
+            lowest, highest = round_up(below.high, alignment), (above.low - size) // alignment * alignment
             if lowest <= highest:
-                for offset, stays in (lowest, below), (highest, above.last):
-                    merit = (min(stays, last), lowest - highest, offset)
-                    best = max(best or merit, merit)
-            if above.high > low:
-                low, below = above.high, above.last
-        return best[-1] if best else None
+                merits += [
+                    (min(stays, last), lowest - highest, offset)
+                    for offset, stays in ((lowest, below.last), (highest, above.last))
+                ]
+        return max(merits)[-1] if merits else None
+
+    def highest_gap(self, size: int, first: int, last: int) -> Rectangle | None:
+        """Between the buffers, whatever has been copied there."""
+        tops = [
+            above.low
+            for below, above in self._gaps(self._fixed_during(first, last))
+            if above.low - below.high >= size
+        ]
+        return Rectangle(tops[-1] - size, tops[-1], first, last) if tops else None
+
+    def _gaps(self, taken: list[Rectangle]) -> Iterator[tuple[Rectangle, Rectangle]]:
+        """Each free stretch, as the rectangles below and above it."""
+        below = Rectangle(0, 0, 0, sys.maxsize)
+        for above in [*sorted(taken), Rectangle(self.capacity, self.capacity, 0, sys.maxsize)]:
+            if above.low > below.high:
+                yield below, above
+            if above.high > below.high:
+                below = above
+
+    def _fixed_during(self, first: int, last: int) -> list[Rectangle]:
+        found = np.flatnonzero((self._times[0] <= last) & (self._times[1] >= first)).tolist()
+        return [self._fixed[index] for index in found]
 
     def _during(self, first: int, last: int) -> list[Rectangle]:
-        fixed = np.flatnonzero((self._times[0] <= last) & (self._times[1] >= first)).tolist()
-        return [self._fixed[index] for index in fixed] + [r for r in self._copies if r.last >= first]
+        return self._fixed_during(first, last) + [r for r in self._copies if r.last >= first]

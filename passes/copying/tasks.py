@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,6 +28,15 @@ class Task(NamedTuple):
     weights: Parameter | None
     table: Parameter | None
     destroys_tables: bool
+
+
+class Move(NamedTuple):
+    """A piece of a tensor that the DMA carries between the arena and the fast memory."""
+
+    size: int
+    source: Memory
+    destination: Memory
+    awaited_after: int
 
 
 class TaskMaker:
@@ -59,12 +68,16 @@ class Copy:
     """The tile before which it starts."""
     offset: int = -1
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether other tiles run between its uses."""
+        return self.memory != Memory.TABLES and self.uses[-1] - self.uses[0] >= len(self.uses)
 
-def wanted_copies(tasks: Sequence[Task], tiles: range, target: Target, table_capacity: int) -> list[Copy]:
+
+def wanted_copies(tasks: Mapping[int, Task], target: Target, table_capacity: int) -> list[Copy]:
     """The copies that a run of tiles could use, in the order they are needed."""
     uses: dict[tuple[Parameter, Memory], list[int]] = defaultdict(list)
-    for tile in tiles:
-        task = tasks[tile]
+    for tile, task in tasks.items():
         if task.table:
             uses[task.table, Memory.TABLES].append(tile)
         if task.weights and target.copies_weights:
@@ -73,7 +86,9 @@ def wanted_copies(tasks: Sequence[Task], tiles: range, target: Target, table_cap
     copies = []
     for (parameter, memory), users in uses.items():
         if memory == Memory.TABLES:
-            stays = _table_can_stay(tasks[users[0] : users[-1] + 1], table_capacity)
+            stays = _table_can_stay(
+                [tasks[t] for t in range(users[0], users[-1] + 1) if t in tasks], table_capacity
+            )
         else:
             stays = tasks[users[0]].fetch == Fetch.RESIDENT
         for index, tile in enumerate(users):

@@ -21,6 +21,9 @@ from rabbet.dialects.npu.signature import input_ports, output_ports
 from rabbet.dialects.npu.types import dtype_of, shape_of
 from rabbet.errors import RabbetError
 
+ROWS, COLUMNS, CHANNELS = 1, 2, 3
+"""The axes of a layer's result."""
+
 
 @dataclass
 class Tensor:
@@ -32,6 +35,8 @@ class Tensor:
     """The tensor whose bytes these are: itself, unless it is a reshape or the next value of some state."""
     producer: int | None = None
     consumers: list[int] = field(default_factory=list)
+    users: list[int] = field(default_factory=list)
+    """Of a root: the layers that write or read it, under any shape."""
     last_use: int = -1
     """Of a root: the last layer that reads it under any shape, or one past the last for an output."""
     constant: bool = False
@@ -53,6 +58,10 @@ class Layer:
     @property
     def on_cpu(self) -> bool:
         return self.op.cpu is not None
+
+    @property
+    def is_copy(self) -> bool:
+        return self.op.dma is not None
 
 
 @dataclass(frozen=True)
@@ -109,9 +118,10 @@ class Graph:
             if port.state:
                 self._merge(self.tensors[output].root, state[port.name])
         for index, layer in enumerate(self.layers):
-            for tensor in (*layer.inputs, layer.output):
-                self.root(tensor).last_use = index
-                self.root(tensor).shared |= layer.on_cpu
+            for root in {self.tensors[tensor].root for tensor in (*layer.inputs, layer.output)}:
+                self.tensors[root].users.append(index)
+                self.tensors[root].last_use = index
+                self.tensors[root].shared |= layer.on_cpu
         for tensor in (*self.inputs, *self.outputs):
             self.root(tensor).shared = True
         for tensor in (*self.outputs, *state.values()):
@@ -123,6 +133,9 @@ class Graph:
     def result(self, layer: int) -> Tensor:
         return self.tensors[self.layers[layer].output]
 
+    def writes_state(self, layer: int) -> bool:
+        return self.result(layer).root != self.layers[layer].output
+
     def escapes(self, tensor: int, last: int) -> bool:
         """Whether a tensor must be whole, given that the group of its producer ends with layer `last`."""
         root = self.root(tensor)
@@ -130,7 +143,7 @@ class Graph:
 
     def keeps_channels(self, layer: int, tensor: int) -> bool:
         """Whether each channel of a layer's result reads only the same channel of one of its inputs."""
-        slides = zip(self.layers[layer].inputs, self.layers[layer].body.slides(3), strict=True)
+        slides = zip(self.layers[layer].inputs, self.layers[layer].body.slides(CHANNELS), strict=True)
         same_depth = self.tensors[tensor].shape[3] == self.result(layer).shape[3]
         return same_depth and all(slide == IN_STEP for source, slide in slides if source == tensor)
 

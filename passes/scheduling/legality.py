@@ -25,12 +25,13 @@ def check_schedule(
             layer.op.verify_()
         except VerifyException as error:
             raise _illegal(graph, index, str(error)) from error
-        if plans[index].overwrites not in (None, *range(len(layer.inputs))):
-            raise _illegal(graph, index, f"it has no input {plans[index].overwrites} to overwrite")
+        for position in (plans[index].overwrites, *plans[index].loads):
+            if position not in (None, *range(len(layer.inputs))):
+                raise _illegal(graph, index, f"it has no input {position}")
     homes = homes_of(graph, plans, {})
     for index, layer in enumerate(graph.layers):
-        model = None if layer.on_cpu else layer_model(target, layer.body)
-        for fault in _layer_faults(graph, index, plans[index], homes, model, target):
+        model = None if layer.on_cpu or layer.is_copy else layer_model(target, layer.body)
+        for fault in _layer_faults(graph, index, plans, homes, model, target):
             raise _illegal(graph, index, fault)
         if (
             model
@@ -48,9 +49,14 @@ def _illegal(graph: Graph, layer: int, fault: str) -> RabbetError:
 
 
 def _layer_faults(
-    graph: Graph, index: int, plan: Plan, homes: Sequence[Home], model: LayerModel | None, target: Target
+    graph: Graph,
+    index: int,
+    plans: Sequence[Plan],
+    homes: Sequence[Home],
+    model: LayerModel | None,
+    target: Target,
 ) -> Iterator[str]:
-    layer = graph.layers[index]
+    layer, plan, following = graph.layers[index], plans[index], plans[index + 1 : index + 2]
     root = graph.root(layer.output)
     if plan.memory not in (Memory.ARENA, target.budgeted):
         yield f"results cannot be kept in the memory '{plan.memory}' of {target.name}"
@@ -58,6 +64,20 @@ def _layer_faults(
         yield f"staging is a number of bytes, not {plan.staging}"
     if root.shared and (plan.memory, plan.layout) != (Memory.ARENA, Layout.NHWC):
         yield "the CPU or the caller reads its result, which must therefore be nhwc and in the arena"
+    if (plan.loads or plan.stores) and (model is None or not target.stages or plan.overwrites is not None):
+        yield "loads and stores need a fast memory, and a layer that overwrites nothing"
+    if plan.stores and (
+        plan.memory != Memory.ARENA or any(plan.loops[:1] == later.loops[:1] != () for later in following)
+    ):
+        yield "only the last layer of a loop stores its result, and only to the arena"
+    if model and not target.computes_in_arena:
+        far = [
+            i
+            for i, t in enumerate(layer.inputs)
+            if homes[t].storage.memory != Memory.FAST and i not in plan.loads
+        ]
+        if far or not (plan.stores or plan.memory == Memory.FAST):
+            yield f"{target.name} computes only in its fast memory; the rest needs loads and stores"
     if root.reshaped and plan.layout != Layout.NHWC:
         yield "its result is reshaped, and must therefore be nhwc"
     if plan.overwrites is not None:
@@ -92,7 +112,7 @@ def _group_faults(
         for tensor in layer.inputs:
             if graph.tensors[tensor].producer is None and graph.root(tensor).producer in layers:
                 yield index, "it reads a reshape of a result of its own loop"
-        if graph.tensors[layer.output].root != layer.output:
+        if graph.writes_state(index):
             yield index, "it writes state, and so cannot be in a loop"
         if node.axis == 3 and plans[index].tile[3] != min(plans[last].tile[3], graph.result(index).shape[3]):
             yield index, "the layers of a loop over channels need tiles of one depth"

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Fetch, Layout, Loop, Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.passes.scheduling.graph import CHANNELS, COLUMNS, ROWS
 from rabbet.passes.scheduling.routes import Choice, Route
 from rabbet.passes.scheduling.segments import Segments
-
-ROWS, COLUMNS, CHANNELS = 1, 2, 3
 
 
 def plans_of(route: Route, segments: Segments) -> list[Plan]:
@@ -28,7 +27,7 @@ def plans_of(route: Route, segments: Segments) -> list[Plan]:
             plans.append(Plan(graph.result(segment.last).shape))
         else:
             plans += _segment_plans(
-                choice, segments, reverse=input_low and segment.options.lag[choice.option] < 1
+                choice, segments, input_low and bool(segment.options.lag[choice.option] < 1)
             )
     return plans
 
@@ -36,28 +35,46 @@ def plans_of(route: Route, segments: Segments) -> list[Plan]:
 def _segment_plans(choice: Choice, segments: Segments, reverse: bool) -> Iterator[Plan]:
     graph, prices, segment = segments.graph, segments.prices, choice.segment
     tiling, cascade = segments.replay(segment, choice.option)
-    layers = range(segment.first, segment.last + 1)
-    decisions = dict(zip(layers, reversed(cascade.decisions), strict=True))
-    strips = tiling.strips.item()
-    pair = len(layers) == 2 and decisions[segment.first].fused.item()
+    decisions = dict(zip(range(segment.first, segment.last + 1), cascade.decisions, strict=True))
+    leaders = [layer for layer, decision in decisions.items() if decision.pace.leads.item()]
     striped = any(
-        decision.rows.item() < graph.result(layer).shape[ROWS] for layer, decision in decisions.items()
+        decision.pace.rows.item() < graph.result(layer).shape[ROWS] for layer, decision in decisions.items()
     )
-
+    strips = tiling.strips.item()
     loops = [Loop(segment.last, COLUMNS)] * (strips > 1)
-    loops += [Loop(segment.last, ROWS, bool(reverse))] * (striped or (len(layers) > 1 and not pair))
-    for layer, decision in decisions.items():
-        result, tensor, is_last = graph.result(layer), graph.layers[layer].output, layer == segment.last
-        leads, follows = decision.fused.item(), layer > segment.first and decisions[layer - 1].fused.item()
-        storage = choice.storage if is_last else prices.fastest[tensor]
-        thrifty = tiling.thrifty.item() and not (is_last or leads or tensor in segment.escaping)
+    loops += [Loop(segment.last, ROWS, reverse)] * (striped or len(decisions) - len(leaders) > 1)
+
+    for index, decision in decisions.items():
+        layer, result, is_last = graph.layers[index], graph.result(index), index == segment.last
+        loads = tuple(position for position, tensor in enumerate(layer.inputs) if tensor in choice.staged)
+        stores = is_last and choice.keeping.staged
+        inner = [Loop(leader + 1, CHANNELS) for leader in leaders if index - leader in (0, 1)]
+        if prices.target.copies_boxes and not inner:  # a loop of its own lets its copies follow its tiles
+            in_slices = (
+                len(decisions) == 1 and decision.depth.item() < result.shape[CHANNELS] and (loads or stores)
+            )
+            unordered = any(layer.inputs[position] not in cascade.demands for position in loads)
+            inner = [Loop(index, CHANNELS)] * bool(in_slices or (unordered and loops))
+
+        storage = prices.fastest[layer.output]
+        layout = (
+            Layout.NHWC
+            if tiling.thrifty.item() and prices.is_padded(layer.output) and index not in leaders
+            else storage.layout
+        )
+        if is_last or layer.output in segment.escaping:
+            storage = (choice.keeping if is_last else prices.direct(layer.output)).storage
+            layout = storage.layout
         width = -(-result.shape[COLUMNS] // strips) if is_last else result.shape[COLUMNS]
         yield Plan(
-            tile=(1, decision.rows.item(), width, decision.depth.item()),
+            tile=(1, decision.pace.rows.item(), width, decision.depth.item()),
             weights=list(Fetch)[decision.fetch.item()],
             memory=storage.memory,
-            layout=Layout.NHWC if thrifty and prices.is_padded(tensor) else storage.layout,
-            overwrites=segment.overwrites if choice.in_place and not loops else None,
+            layout=layout,
+            overwrites=segment.overwrites if choice.in_place else None,
+            loads=loads,
+            stores=stores,
+            double_buffered=bool(loads or stores) and not tiling.thrifty.item(),
             staging=round_up(math.ceil(segment.options.staging[choice.option]), ALIGNMENT) * is_last,
-            loops=(*loops, *[Loop(layer + leads, CHANNELS)] * (leads or follows)),
+            loops=(*loops, *inner),
         )

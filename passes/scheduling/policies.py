@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.scheduling.prices import DEPTHS
+from rabbet.passes.scheduling.prices import UNSLICED
+from rabbet.targets.description import Target
 
 UNLIMITED = 1 << 30
 KIB = 1024
@@ -24,7 +25,7 @@ class Effort(IntEnum):
 
 
 class Tilings(NamedTuple):
-    """Each field is a column, with a row for each way to cut a segment."""
+    """Each array is a column, with a row for each way to cut a segment."""
 
     rows: Array
     """Of a stripe of the last layer."""
@@ -35,36 +36,40 @@ class Tilings(NamedTuple):
     recompute: Array
     """Such a pair is fused only if the first layer's work grows by at most this factor."""
     thrifty: Array
-    """Rings are row-major wherever bricks would pad them."""
+    """Rings are row-major wherever bricks would pad them, and copies of tensors are single-buffered."""
     strips: Array
     """The segment runs once for each of this many strips of columns."""
+    striped: bool
+    """Whether the table that these came from has stripes at all."""
 
     @classmethod
-    def of(cls, height: int, width: int, effort: Effort, can_fuse: bool, has_padding: bool) -> Self:
-        if effort == Effort.LAYERS:
-            return cls(*np.array([[height, UNLIMITED, len(DEPTHS) - 1, 0, 0, 1]]).T[:, :, None])
-        even = {-(-height // -(-height // rows)) for rows in (1, 2, 3, 4, 6, 8, 12, 16)}
-        heights = sorted(even | {-(-height // count) for count in (1, 2, 3, 4)})
-        cuts = [
-            (rows, cap)
-            for rows in heights
-            for cap in (1, 2, 4, UNLIMITED)
-            if cap <= 4 * rows or cap == UNLIMITED
-        ]
-        fusions = [(len(DEPTHS) - 1, 0.0), *[(0, 1.6), (0, UNLIMITED), (2, 1.35)] * can_fuse]
-        strips = [1] + [count for count in (2, 4) if effort == Effort.STRIPS and width >= 4 * count]
+    def of(cls, height: int, width: int, effort: Effort, can_fuse: bool, can_save: bool) -> Self:
+        cuts = [(height, UNLIMITED)]
+        if effort > Effort.LAYERS:
+            even = {-(-height // -(-height // rows)) for rows in (1, 2, 3, 4, 6, 8, 16)}
+            heights = sorted(even | {-(-height // count) for count in (1, 2, 3, 4)})
+            cuts = [(rows, cap) for rows in heights for cap in (1, 2, 4) if rows <= 8 * cap]
+            cuts += [(rows, UNLIMITED) for rows in heights]
+        fusions = [(UNSLICED, 0.0), *[(0, 1.6), (0, UNLIMITED), (2, 1.35)] * can_fuse]
+        strips = [1] + [count for count in (2, 4, 8) if effort == Effort.STRIPS and width >= 2 * count]
         table = [
-            (*cut, *fusion, thrifty, count)
-            for cut, fusion, thrifty, count in product(cuts, fusions, range(1 + has_padding), strips)
-            if count == 1 or cut[0] <= 8
+            (rows, cap, *fusion, thrifty, count)
+            for count, (rows, cap), fusion, thrifty in product(strips, cuts, fusions, range(1 + can_save))
+            if count == 1 or (rows <= 8 and cap >= min(rows, 4))
         ]
         rows, cap, depth, recompute, thrifty, counts = np.array(table).T[:, :, None]
         return cls(
-            rows.astype(int), cap.astype(int), depth.astype(int), recompute, thrifty > 0, counts.astype(int)
+            rows.astype(int),
+            cap.astype(int),
+            depth.astype(int),
+            recompute,
+            thrifty > 0,
+            counts.astype(int),
+            effort > Effort.LAYERS,
         )
 
     def only(self, index: int) -> Self:
-        return type(self)(*(column[index : index + 1] for column in self))
+        return type(self)._make([*(column[index : index + 1] for column in self[:-1]), self.striped])
 
 
 class Fetchings(NamedTuple):
@@ -74,14 +79,21 @@ class Fetchings(NamedTuple):
     """A layer with at most this many bytes keeps them for the whole segment."""
     slice: Array
     """The others are copied in slices of about this many bytes, or with 0 read in place."""
+    buffers: Array
+    """How many slices are held at once."""
 
     @classmethod
-    def of(cls, copies: bool) -> Self:
-        table = [(0, 0)]
-        if copies:
-            table += [(limit, 0) for limit in (768, 2 * KIB, 6 * KIB, 16 * KIB, 48 * KIB, UNLIMITED)]
-            table += [(0, size * KIB) for size in (1, 2, 4, 8, 16, 48)]
-            table += [(2 * KIB, 2 * KIB), (6 * KIB, 4 * KIB), (16 * KIB, 8 * KIB)]
+    def of(cls, target: Target) -> Self:
+        table = [(UNLIMITED, 0, 2)] * target.copies_weights
+        if target.computes_in_arena:
+            table += [
+                (limit, 0, 2) for limit in (0, *[768, 2 * KIB, 6 * KIB, 16 * KIB] * target.copies_weights)
+            ]
+        else:
+            table += [(0, 1, 1), (768, 1, 1), (2 * KIB, 2 * KIB, 1), (6 * KIB, 4 * KIB, 1)]
+        if target.copies_weights:
+            table += [(0, size * KIB, 2) for size in (1, 3, 8, 16, 48)]
+            table += [(0, 2 * KIB, 1), (2 * KIB, 2 * KIB, 2), (6 * KIB, 4 * KIB, 2), (16 * KIB, 8 * KIB, 2)]
         return cls(*np.array(table).T[:, None, :])
 
     def only(self, index: int) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -10,31 +11,35 @@ import numpy as np
 
 from rabbet.dialects.boxes import Shape, round_up
 from rabbet.dialects.cascade.plan import Fetch, Layout, Memory
-from rabbet.dialects.mem.buffers import BRICK, Storage
+from rabbet.dialects.mem.buffers import Storage
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.scheduling.graph import Graph
+from rabbet.passes.scheduling.graph import CHANNELS, Graph
 from rabbet.targets.backends import layer_model
 from rabbet.targets.description import Target
-from rabbet.targets.model import Storages
+from rabbet.targets.model import LayerModel, Storages
 
 HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 13, 16, 24, 32, 64)
 """A stripe of another height is priced in proportion to the next of these."""
-DEPTHS = (16, 32, 64, 128, 256, 1 << 30)
-"""Channels are sliced evenly, into pieces of at most these. The last leaves them whole."""
+DEPTHS = (1, 2, 4, 8, 16, 1 << 30)
+"""Channels are sliced evenly, into at most this many of the target's steps. The last leaves them whole."""
+UNSLICED = len(DEPTHS) - 1
+
+
+class Keeping(NamedTuple):
+    """Where a whole tensor lies, and whether layers reach it through copies in the fast memory."""
+
+    storage: Storage
+    staged: bool = False
 
 
 class StripePrices(NamedTuple):
-    """Of one stripe with all its slices, by the index of its height and of its depth."""
-
     heights: Array
-    copied: Array
-    copied_spare: Array
-    streamed: Array
-    streamed_spare: Array
+    figures: Array
+    """For one stripe with all its slices: `[cycles or spare bytes, copied or streamed, height, depth]`."""
 
 
 class Slices(NamedTuple):
-    """A layer's weights, cut to each of `DEPTHS`."""
+    """A layer's channels and weights, cut to each of `DEPTHS`."""
 
     total: float
     depths: Array
@@ -43,28 +48,43 @@ class Slices(NamedTuple):
 
 
 class PriceList:
-    """Everything is worked out when first asked for."""
+    """Everything is worked out when first asked for, and once for layers that are alike."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
         self.models = [None if layer.on_cpu else layer_model(target, layer.body) for layer in graph.layers]
+        first: dict[Hashable, int] = {}
+        self._twins = [
+            first.setdefault(model.signature if model else None, index)
+            for index, model in enumerate(self.models)
+        ]
         self.fastest = [self._fastest(tensor) for tensor in range(len(graph.tensors))]
         """The storage of each tensor that stripes are priced with."""
-        self.stripes = cache(self._stripes)
-        self.slices = cache(self._slices)
-        self.exact = cache(self._exact)
+        self.keepings = cache(self._keepings)
         self.surcharge = cache(self._surcharge)
+        self._cut, self._striped, self._priced = cache(self._slices), cache(self._stripes), cache(self._exact)
 
-    def alternatives(self, tensor: int) -> list[Storage]:
-        """The storages worth trying for a layer's whole result, the fastest first."""
-        fastest, held = self.fastest[tensor], self.graph.tensors[tensor]
-        found = [fastest]
-        assert held.producer is not None
-        if fastest.layout == Layout.NHCWB16 and (self.is_padded(tensor) or self.overwritable(held.producer)):
-            found.append(Storage(fastest.memory))
-        if fastest.memory == Memory.FAST:
-            found.append(Storage(Memory.ARENA, fastest.layout))
-        return found
+    def model(self, layer: int) -> LayerModel:
+        model = self.models[layer]
+        assert model is not None
+        return model
+
+    def slices(self, layer: int) -> Slices:
+        return self._cut(self._twins[layer])
+
+    def stripes(self, layer: int, strips: int, striped: bool) -> StripePrices:
+        return self._striped(self._twins[layer], self._storages(layer), strips, striped)
+
+    def exact(self, layer: int, tile: Shape, storages: Storages, weights: Fetch) -> tuple[Shape, float]:
+        """The best block for a tile, and the tile's cycles."""
+        streams = weights == Fetch.STREAM and self.slices(layer).total
+        return self._priced(
+            self._twins[layer], tile, storages, Memory.CONSTANTS if streams else self.target.budgeted
+        )
+
+    def direct(self, root: int) -> Keeping:
+        """The likeliest way to keep a tensor that layers reach where it lies."""
+        return next(keeping for keeping in self.keepings(root) if not keeping.staged)
 
     def is_padded(self, tensor: int) -> bool:
         return (
@@ -74,7 +94,7 @@ class PriceList:
     def overwritable(self, layer: int) -> int | None:
         """An input that dies with a layer, and whose place its result could take."""
         graph, model, inputs = self.graph, self.models[layer], self.graph.layers[layer].inputs
-        if model is None or graph.result(layer).root != graph.layers[layer].output:
+        if model is None or graph.writes_state(layer):
             return None
         for index, tensor in enumerate(inputs):
             root = graph.root(tensor)
@@ -84,18 +104,34 @@ class PriceList:
         return None
 
     def _fastest(self, index: int) -> Storage:
-        tensor = self.graph.root(index)
-        if tensor.constant or tensor.shared or tensor.producer is None:
-            return Storage(Memory.CONSTANTS if tensor.constant else Memory.ARENA)
+        tensor, target = self.graph.root(index), self.target
+        if tensor.constant:
+            return Storage(Memory.CONSTANTS if target.computes_in_arena else Memory.FAST)
+        if tensor.shared or tensor.producer is None:
+            return Storage(Memory.FAST if target.stages else Memory.ARENA)
         ports = [(tensor.producer, -1)] + [
             (reader, port)
             for reader in tensor.consumers
             for port, source in enumerate(self.graph.layers[reader].inputs)
             if source == index
         ]
-        accepted = all(model.accepts_bricks(port) for layer, port in ports if (model := self.models[layer]))
-        bricks = accepted and not tensor.reshaped and tensor.shape[3] > 1
-        return Storage(self.target.budgeted, Layout.NHCWB16 if bricks else Layout.NHWC)
+        accepted = all(self.model(layer).accepts_bricks(port) for layer, port in ports)
+        bricks = accepted and not tensor.reshaped and tensor.shape[CHANNELS] > 1
+        return Storage(target.budgeted, Layout.NHCWB16 if bricks else Layout.NHWC)
+
+    def _keepings(self, root: int) -> list[Keeping]:
+        """The ways worth trying to keep a whole tensor, the likeliest first."""
+        tensor, fastest, target = self.graph.tensors[root], self.fastest[root], self.target
+        if tensor.constant:
+            return [Keeping(Storage(Memory.CONSTANTS), not target.computes_in_arena)]
+        found = [] if tensor.shared else [Keeping(fastest)]
+        in_place = tensor.producer is not None and self.overwritable(tensor.producer) is not None
+        if fastest.layout == Layout.NHCWB16 and (in_place or self.is_padded(root)):
+            found.append(Keeping(Storage(fastest.memory)))
+        if tensor.shared or fastest.memory == Memory.FAST:
+            spilled = Storage(Memory.ARENA, fastest.layout)
+            found += [Keeping(spilled, True)] * target.stages + [Keeping(spilled)] * target.computes_in_arena
+        return found
 
     def _storages(self, layer: int) -> Storages:
         return tuple(
@@ -103,59 +139,42 @@ class PriceList:
         )
 
     def _slices(self, layer: int) -> Slices:
-        model, channels = self.models[layer], self.graph.result(layer).shape[3]
-        assert model is not None
-        counts = [-(-channels // depth) for depth in DEPTHS]
-        depths = [min(round_up(-(-channels // count), BRICK), channels) for count in counts]
+        model, channels = self.model(layer), self.graph.result(layer).shape[CHANNELS]
+        counts = [-(-channels // (steps * model.depth_step)) for steps in DEPTHS]
+        depths = [min(round_up(-(-channels // count), model.depth_step), channels) for count in counts]
         largest = [
             np.add.reduceat(model.weight_bytes, np.arange(0, channels, depth)).max() for depth in depths
         ]
         return Slices(model.weight_bytes.sum(), np.array(depths), np.array(counts), np.array(largest))
 
-    def _stripes(self, layer: int, strips: int, striped: bool) -> StripePrices:
-        model, (_, height, width, channels) = self.models[layer], self.graph.result(layer).shape
-        assert model is not None
+    def _stripes(self, layer: int, storages: Storages, strips: int, striped: bool) -> StripePrices:
+        (_, height, width, channels), slices = self.graph.result(layer).shape, self.slices(layer)
         heights = [rows for rows in HEIGHTS if rows < height and striped] + [height]
-        slices = self.slices(layer)
         depths, columns = np.unique(slices.depths, return_inverse=True)
         tiles = np.array(list(product(heights, [-(-width // strips)], depths)))
-        memories = [self.target.budgeted, Memory.CONSTANTS] if slices.total else [Memory.CONSTANTS]
-        prices = model.prices(tiles, self._storages(layer), memories)
-        pieces = (
-            channels / slices.depths + slices.counts
-        ) / 2  # the last slice is cheaper, but not in proportion
-        copied, copied_spare, streamed, streamed_spare = (
-            figures.reshape(len(heights), -1)[:, columns] * pieces
-            for price in (prices[0], prices[-1])
-            for figures in (price.cycles, price.spare)
-        )
-        return StripePrices(np.array(heights), copied, copied_spare, streamed, streamed_spare)
+        streams = slices.total and self.target.computes_in_arena
+        memories = [self.target.budgeted, Memory.CONSTANTS] if streams else [self.target.budgeted]
+        found = self.model(layer).prices(tiles, storages, memories)
+        figures = np.array([[found[0].cycles, found[-1].cycles], [found[0].spare, found[-1].spare]])
+        pieces = (channels / slices.depths + slices.counts) / 2  # the last is cheaper, but not in proportion
+        return StripePrices(np.array(heights), figures.reshape(2, 2, len(heights), -1)[..., columns] * pieces)
 
-    def _exact(self, layer: int, tile: Shape, storages: Storages, weights: Fetch) -> tuple[Shape, float]:
-        """The best block for a tile, and the tile's cycles."""
-        model = self.models[layer]
-        assert model is not None
-        memory = Memory.CONSTANTS if weights == Fetch.STREAM else self.target.budgeted
-        (price,) = model.prices(np.array([tile[1:]]), storages, [memory])
+    def _exact(self, layer: int, tile: Shape, storages: Storages, weights: Memory) -> tuple[Shape, float]:
+        (price,) = self.model(layer).prices(np.array([tile[1:]]), storages, [weights])
         return tuple(price.blocks[0].tolist()) if price.blocks.any() else (), float(price.cycles[0])
 
-    def _surcharge(self, tensor: int, storage: Storage) -> float:
+    def _surcharge(self, root: int, storage: Storage) -> float:
         """The cycles that a tensor's producer and readers lose when it is not in its fastest storage."""
-        graph, total = self.graph, 0.0
-        if storage == self.fastest[tensor]:
-            return total
-        for index, layer in enumerate(
-            graph.layers[graph.tensors[tensor].producer : graph.root(tensor).last_use + 1],
-            graph.tensors[tensor].producer or 0,
-        ):
-            ports, usual = (*layer.inputs, layer.output), self._storages(index)
-            changed = tuple(
-                storage if graph.tensors[t].root == tensor else s for t, s in zip(ports, usual, strict=True)
-            )
-            if changed != usual:
-                shape = graph.result(index).shape
-                total += (
-                    self.exact(index, shape, changed, Fetch.COPY)[1]
-                    - self.exact(index, shape, usual, Fetch.COPY)[1]
+        graph, total = self.graph, 1.0
+        if storage == self.fastest[root]:
+            return 0
+        for index in graph.tensors[root].users:
+            layer, usual = graph.layers[index], self._storages(index)
+            ports = zip((*layer.inputs, layer.output), usual, strict=True)
+            changed = tuple(storage if graph.tensors[tensor].root == root else own for tensor, own in ports)
+            if not layer.on_cpu:
+                before, after = (
+                    self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed)
                 )
-        return max(total, 1)
+                total += max(after - before, 0)
+        return total

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Memory
-from rabbet.dialects.mem.buffers import ALIGNMENT, Storage
+from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
+from rabbet.passes.scheduling.prices import Keeping
 from rabbet.passes.scheduling.segments import Options, Segment, Segments, overlapped
 
 CREDIT_WORTH = (0.01, 0.9)
@@ -21,8 +23,10 @@ CREDIT_WORTH = (0.01, 0.9)
 class Choice(NamedTuple):
     segment: Segment
     option: int
-    storage: Storage
+    keeping: Keeping
     in_place: bool
+    staged: list[int]
+    """The inputs that are loaded."""
     used: float
     """Bytes of the budget, by estimate."""
 
@@ -34,7 +38,9 @@ class Route:
     cycles: float
     credit: float
     """Bytes of later weights that could have been prefetched by now."""
-    live: dict[int, Storage]
+    vacant: float
+    """Bytes that were free for them during the last segment."""
+    live: dict[int, Keeping]
     previous: Route | None = None
     choice: Choice | None = None
 
@@ -45,102 +51,153 @@ class Route:
             route = route.previous
         return found[::-1]
 
-    def used_by_layer(self) -> list[float]:
-        return [
-            choice.used
-            for choice in self.choices()
-            for _ in range(choice.segment.first, choice.segment.last + 1)
+    def used_by_layer(self) -> Array:
+        choices = self.choices()
+        return np.repeat([c.used for c in choices], [c.segment.last + 1 - c.segment.first for c in choices])
+
+
+class _Joined(NamedTuple):
+    """The options of all the segments that end in one layer, as columns."""
+
+    owners: Array
+    starts: list[int]
+    options: Options
+    store_room: Array
+    store_cycles: Array
+
+    @classmethod
+    def of(cls, segments: list[Segment], output: int) -> _Joined:
+        counts = [len(segment.options.cycles) for segment in segments]
+        options = Options(
+            *(np.concatenate(column)[:, None] for column in zip(*(s.options for s in segments), strict=True))
+        )
+        stores = [
+            segment.windows.get(output, np.zeros((2, count)))
+            for segment, count in zip(segments, counts, strict=True)
         ]
+        room, cycles = np.hstack(stores)[:, :, None]
+        return cls(
+            np.repeat(np.arange(len(segments)), counts),
+            np.cumsum([0, *counts]).tolist(),
+            options,
+            room,
+            cycles,
+        )
 
 
 class Router:
-    def __init__(self, segments: Segments, all_storages: bool) -> None:
+    def __init__(self, segments: Segments, thorough: bool) -> None:
+        """Only a `thorough` router tries other storages than the fastest for the model's inner tensors."""
         self.segments, self.prices, self.graph = segments, segments.prices, segments.graph
-        self.all_storages = all_storages
-        self.target = self.prices.target
+        self.thorough, self.target = thorough, segments.prices.target
         self.rate = self.target.device(Memory.CONSTANTS).bytes_per_cycle
-        self._joined = [_joined(ending) for ending in segments.ending]
-        self._sizes: dict[tuple[int, Storage], int] = {}
+        ends = zip(segments.ending, self.graph.layers, strict=True)
+        self._joined = [_Joined.of(ending, layer.output) for ending, layer in ends]
+        self._size = cache(self._bytes)
 
     def fastest(self, budgets: Array) -> Route | None:
         """`budgets` has the bytes that may be in use while each layer runs."""
-        inputs = {tensor: self.prices.fastest[tensor] for tensor in self.graph.inputs}
-        cuts = [[Route(0, 0, inputs)]]
+        cuts = [list(self._starts())]
         for last in range(len(self.graph.layers)):
             cuts.append(list(self._extend(cuts, last, budgets)))
         return min(cuts[-1], key=lambda route: route.cycles, default=None)
 
-    def _size(self, tensor: int, storage: Storage) -> int:
-        if (tensor, storage) not in self._sizes:
-            size = round_up(self.graph.tensors[tensor].size(storage.layout), ALIGNMENT)
-            self._sizes[tensor, storage] = size * (storage.memory == self.target.budgeted)
-        return self._sizes[tensor, storage]
+    def _starts(self) -> Iterator[Route]:
+        """The model's inputs are all staged, or none is."""
+        for ways in (
+            zip(*map(self.prices.keepings, self.graph.inputs), strict=True) if self.graph.inputs else [()]
+        ):
+            live = dict(zip(self.graph.inputs, ways, strict=True))
+            yield Route(sum(self._surcharge(*entry) for entry in live.items()), 0, 0, live)
+
+    def _bytes(self, root: int, keeping: Keeping) -> int:
+        size = round_up(self.graph.tensors[root].size(keeping.storage.layout), ALIGNMENT)
+        return size * (keeping.storage.memory == self.target.budgeted)
+
+    def _surcharge(self, root: int, keeping: Keeping) -> float:
+        return 0 if keeping.staged else self.prices.surcharge(root, keeping.storage)
+
+    def _staged(self, segment: Segment, route: Route) -> list[int]:
+        roots = ((tensor, self.graph.tensors[tensor].root) for tensor in list(segment.windows)[:-1])
+        return [
+            tensor for tensor, root in roots if route.live.get(root, self.prices.keepings(root)[0]).staged
+        ]
 
     def _extend(self, cuts: list[list[Route]], last: int, budgets: Array) -> Iterator[Route]:
-        ending, (owners, positions, options) = self.segments.ending[last], self._joined[last]
-        width = max(len(cuts[segment.first]) for segment in ending)
-        if not width:
+        ending, joined = self.segments.ending[last], self._joined[last]
+        if not (width := max(len(cuts[segment.first]) for segment in ending)):
             return
-        output = self.graph.layers[last].output
-        storages = self.prices.alternatives(output)[: None if self.all_storages else 1]
-        # For each segment and each route up to it: cycles, credit, room, the main input's size, its storage.
-        known = np.zeros((5, len(ending), width))
-        known[0] = np.inf
+        result, options = self.graph.result(last), joined.options
+        keepings = self.prices.keepings(result.root)
+        keepings = keepings if self.thorough or self.graph.tensors[result.root].shared else keepings[:1]
+
+        # For each option and each route up to its segment.
+        cycles, credit, vacant, room, main, in_place = known = np.zeros((6, len(joined.owners), width))
+        cycles[:], limits = np.inf, [budgets[segment.first : last + 1].min() for segment in ending]
         for index, segment in enumerate(ending):
-            room = budgets[segment.first : last + 1].min()
-            room -= sum(self._size(tensor, self.prices.fastest[tensor]) for tensor in segment.escaping)
+            rows = slice(joined.starts[index], joined.starts[index + 1])
+            escaping = sum(self._size(tensor, self.prices.direct(tensor)) for tensor in segment.escaping)
+            surcharge = sum(
+                self._surcharge(tensor, self.prices.direct(tensor)) for tensor in segment.escaping
+            )
             for slot, route in enumerate(cuts[segment.first]):
-                sizes = {tensor: self._size(tensor, storage) for tensor, storage in route.live.items()}
-                main = sizes.pop(segment.main) if segment.main in sizes else 0
-                same = (
-                    segment.main is not None
-                    and segment.overwrites is not None
-                    and route.live[segment.main] in storages
+                others = sum(self._size(*entry) for entry in route.live.items() if entry[0] != segment.main)
+                size, kind, staged = 0, -1, self._staged(segment, route)
+                if segment.main is not None:
+                    size, way = self._size(segment.main, route.live[segment.main]), route.live[segment.main]
+                    if segment.overwrites is not None and way in keepings and not staged:
+                        kind = keepings.index(way)
+                figures = (
+                    route.cycles + surcharge,
+                    route.credit,
+                    route.vacant,
+                    limits[index] - escaping - others,
+                    size,
+                    kind,
                 )
-                in_place = (
-                    storages.index(route.live[segment.main]) if same and segment.main is not None else -1
-                )
-                known[:, index, slot] = route.cycles, route.credit, room - sum(sizes.values()), main, in_place
-        cycles, credit, room, main, in_place = known[:, owners]
+                known[:, rows, slot] = np.array(figures)[:, None]
+                for tensor in staged:
+                    room[rows, slot] -= segment.windows[tensor].room
+                    cycles[rows, slot] += segment.windows[tensor].cycles
 
-        for kind, storage in enumerate(storages):
-            size = self._size(output, storage) * (self.graph.tensors[output].root == output)
-            overwritten = (in_place == kind) & (options.lag == 1)
+        for kind, keeping in enumerate(keepings):
+            size = self._size(result.root, keeping) * (not self.graph.writes_state(last))
+            overwritten = (in_place == kind) & (options.tiles == 1) & (not keeping.staged)
             free = room - options.rings - overlapped(main, size, np.where(overwritten, 0, options.lag))
-            ready = np.minimum(credit, free)
-            short = np.maximum(
-                options.upfront, options.copied - options.spare + options.tail * (options.copied > 0)
+            total = cycles + options.cycles + self._surcharge(result.root, keeping)
+            if keeping.staged:
+                free, total = free - joined.store_room, total + joined.store_cycles
+            ready = np.clip(free, 0, credit)
+            # Time to spare fills any part of a copy, but room is of use only for whole ones.
+            ready = np.minimum(
+                ready, vacant // np.maximum(options.piece, 1) * options.piece + vacant * (options.piece == 0)
             )
-            late = np.maximum(short - ready, 0) * (options.copied > 0)
-            total = cycles + options.busy + late / self.rate + self.prices.surcharge(output, storage)
-            total[free < options.staging] = np.inf
-            saved = np.clip(
-                ready + options.spare + late - options.copied, 0, np.maximum(free - options.staging / 2, 0)
+            late = np.maximum(options.early - ready, 0)
+            total = np.where(free < options.staging, np.inf, total + late / self.rate)
+            saved = np.maximum(
+                np.minimum(ready + options.spare + late - options.copied, free - options.lasting), 0
             )
-            best = {int(np.argmin(total - saved * worth / self.rate)) for worth in CREDIT_WORTH}
-            for row, slot in (divmod(flat, width) for flat in sorted(best)):
+            for flat in sorted({int(np.argmin(total - saved * worth / self.rate)) for worth in CREDIT_WORTH}):
+                row, slot = divmod(flat, width)
                 if total[row, slot] < np.inf:
-                    segment = ending[owners[row]]
-                    before = cuts[segment.first][slot]
-                    used = budgets[segment.first : last + 1].min() - free[row, slot] + options.staging[row, 0]
-                    choice = Choice(segment, int(positions[row]), storage, bool(overwritten[row, slot]), used)
-                    live = self._live_after(before, choice)
-                    yield Route(total[row, slot], saved[row, slot], live, before, choice)
+                    index = joined.owners[row]
+                    segment, before = ending[index], cuts[ending[index].first][slot]
+                    used = limits[index] - free[row, slot] + options.staging[row, 0]
+                    option, staged = row - joined.starts[index], self._staged(segment, before)
+                    choice = Choice(segment, option, keeping, bool(overwritten[row, slot]), staged, used)
+                    yield Route(
+                        total[row, slot],
+                        saved[row, slot],
+                        free[row, slot] - options.lasting[row, 0],
+                        self._live_after(before, choice),
+                        before,
+                        choice,
+                    )
 
-    def _live_after(self, before: Route, choice: Choice) -> dict[int, Storage]:
+    def _live_after(self, before: Route, choice: Choice) -> dict[int, Keeping]:
         segment, graph = choice.segment, self.graph
-        live = before.live | {tensor: self.prices.fastest[tensor] for tensor in segment.escaping}
-        live[graph.result(segment.last).root] = choice.storage
+        live = before.live | {tensor: self.prices.direct(tensor) for tensor in segment.escaping}
+        live[graph.result(segment.last).root] = choice.keeping
         return {
-            tensor: storage
-            for tensor, storage in live.items()
-            if graph.tensors[tensor].last_use > segment.last
+            root: keeping for root, keeping in live.items() if graph.tensors[root].last_use > segment.last
         }
-
-
-def _joined(segments: list[Segment]) -> tuple[Array, Array, Options]:
-    """All the segments' options as columns, with the segment and the position that each came from."""
-    counts = [len(segment.options.busy) for segment in segments]
-    columns = (np.concatenate(column)[:, None] for column in zip(*(s.options for s in segments), strict=True))
-    positions = np.concatenate([np.arange(count) for count in counts])
-    return np.repeat(np.arange(len(segments)), counts), positions, Options(*columns)

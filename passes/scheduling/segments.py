@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,21 +12,31 @@ import numpy as np
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.scheduling.cascades import Cascade, Grower, fuses_with_next
+from rabbet.passes.scheduling.graph import COLUMNS, ROWS
 from rabbet.passes.scheduling.policies import Effort, Fetchings, Tilings
 from rabbet.passes.scheduling.prices import PriceList
+from rabbet.passes.scheduling.windows import Window, windows_of
 
-LONGEST_CASCADE = 24
+LONGEST_CASCADE = 20
+NEGLIGIBLE = 1.002
+"""An option is kept only if it is faster than every smaller one by this ratio."""
 
 
 class Options(NamedTuple):
-    """One entry for each way to run a segment. The first five are as in `Load`."""
+    """One entry for each way to run a segment. `tiles`, `spare` and `copied` are as in `Load`."""
 
-    busy: Array
+    cycles: Array
+    """If no copy is late, and with a price on each tile for the room that its commands take."""
+    tiles: Array
     spare: Array
     copied: Array
-    upfront: Array
-    tail: Array
+    early: Array
+    """Bytes that must be prefetched for no copy to be late."""
+    piece: Array
+    """The first copy. Prefetching helps only in whole copies."""
     staging: Array
+    lasting: Array
+    """Of `staging`, what is still in use at the end."""
     rings: Array
     lag: Array
     """The share of the main input that the result cannot overlap."""
@@ -39,12 +49,13 @@ class Segment:
     first: int
     last: int
     options: Options
-    main: int | None
+    main: int | None = None
     """The largest tensor that dies here, which the result may overlap."""
-    escaping: list[int]
+    escaping: list[int] = field(default_factory=list)
     """Results of inner layers that later segments read."""
     overwrites: int | None = None
     """The position of the main input, if the only layer could work in place."""
+    windows: dict[int, Window] = field(default_factory=dict)
 
 
 def overlapped(input: Array | int, result: int, lag: Array) -> Array:
@@ -53,112 +64,135 @@ def overlapped(input: Array | int, result: int, lag: Array) -> Array:
     return size
 
 
+def footprints(prices: PriceList) -> Array:
+    """The bytes of the budgeted memory that are live during each layer, if each runs whole."""
+    graph = prices.graph
+    changes = np.zeros(len(graph.layers) + 2, int)
+    for index, (tensor, storage) in enumerate(zip(graph.tensors, prices.fastest, strict=True)):
+        if tensor.root == index and storage.memory == prices.target.budgeted:
+            changes[tensor.producer or 0] += tensor.size(storage.layout)
+            changes[tensor.last_use + 1] -= tensor.size(storage.layout)
+    return changes.cumsum()[:-2]
+
+
 class Segments:
     """`ending[j]` are the segments whose last layer is `j`."""
 
-    def __init__(self, prices: PriceList, effort: Effort, roomy: int = 0) -> None:
-        """Layers whose inputs and results take under `roomy` bytes are not cascaded for their own sake."""
-        self.prices, self.graph = prices, prices.graph
-        self.fetchings = Fetchings.of(prices.target.copies_weights)
-        self.crowded = [effort > Effort.LAYERS and size > roomy for size in self.footprints(prices)]
-        self.efforts = [
-            effort if any(self.crowded[max(last - 3, 0) : last + 2]) else Effort.LAYERS
-            for last in range(len(self.graph.layers))
+    def __init__(self, prices: PriceList, efforts: list[Effort], tile_price: float) -> None:
+        """`efforts` says how hard to look for the segments that end in each layer."""
+        self.prices, self.graph, self.efforts, self.tile_price = prices, prices.graph, efforts, tile_price
+        self.fetchings = Fetchings.of(prices.target)
+        self._fuses = [
+            not layer.on_cpu and fuses_with_next(self.graph, i) for i, layer in enumerate(self.graph.layers)
         ]
+        self._padded = [prices.is_padded(layer.output) for layer in self.graph.layers]
         self.ending = [list(self._ending(last)) for last in range(len(self.graph.layers))]
-
-    @staticmethod
-    def footprints(prices: PriceList) -> list[int]:
-        """The bytes that are live in the budgeted memory, if each layer runs whole."""
-        graph = prices.graph
-        changes = np.zeros(len(graph.layers) + 2, int)
-        for index, (tensor, storage) in enumerate(zip(graph.tensors, prices.fastest, strict=True)):
-            if tensor.root == index and storage.memory == prices.target.budgeted:
-                changes[tensor.producer or 0] += tensor.size(storage.layout)
-                changes[tensor.last_use + 1] -= tensor.size(storage.layout)
-        return list(changes.cumsum()[:-2].tolist())
-
-    def tilings(self, last: int) -> Tilings:
-        nearby = range(max(last - LONGEST_CASCADE + 1, 0), last)
-        on_npu = [layer for layer in nearby if not self.graph.layers[layer].on_cpu]
-        return Tilings.of(
-            self.graph.result(last).shape[1],
-            self.graph.result(last).shape[2],
-            self.efforts[last],
-            any(fuses_with_next(self.graph, layer) for layer in on_npu),
-            any(self.prices.is_padded(self.graph.layers[layer].output) for layer in on_npu),
-        )
 
     def replay(self, segment: Segment, option: int) -> tuple[Tilings, Cascade]:
         """One option again, with its decisions."""
-        tiling = self.tilings(segment.last).only(int(segment.options.tiling[option]))
+        tiling = self._tilings(segment.last).only(int(segment.options.tiling[option]))
         fetching = self.fetchings.only(int(segment.options.fetching[option]))
-        grower = Grower(
-            self.prices, segment.last, tiling, fetching, self.efforts[segment.last] > Effort.LAYERS
+        cascades = Grower(self.prices, segment.last, tiling, fetching).grow()
+        return tiling, next(cascade for cascade in cascades if cascade.first == segment.first)
+
+    def _tilings(self, last: int) -> Tilings:
+        target, shape, effort = self.prices.target, self.graph.result(last).shape, self.efforts[last]
+        if effort == Effort.LAYERS or self.graph.writes_state(last):
+            return Tilings.of(shape[ROWS], shape[COLUMNS], Effort.LAYERS, False, False)
+        nearby = slice(max(last - LONGEST_CASCADE + 1, 0), last)
+        can_fuse = target.copies_boxes or any(self._fuses[nearby])
+        return Tilings.of(
+            shape[ROWS], shape[COLUMNS], effort, can_fuse, target.stages or any(self._padded[nearby])
         )
-        return tiling, next(cascade for cascade in grower.grow() if cascade.first == segment.first)
 
     def _ending(self, last: int) -> Iterator[Segment]:
         graph = self.graph
         if graph.layers[last].on_cpu:
-            yield Segment(
-                last, last, Options(*np.zeros((len(Options._fields), 1)))._replace(lag=np.ones(1)), None, []
-            )
+            yield Segment(last, last, Options(*np.zeros((len(Options._fields), 1)))._replace(lag=np.ones(1)))
             return
-        striped = self.efforts[last] > Effort.LAYERS
-        grower = Grower(self.prices, last, self.tilings(last), self.fetchings, striped)
-        smallest_cut = np.inf
-        for cascade in islice(grower.grow(), LONGEST_CASCADE if striped else 1):
+        tilings, smallest_cut = self._tilings(last), np.inf
+        cascades = Grower(self.prices, last, tilings, self.fetchings).grow()
+        for cascade in islice(cascades, LONGEST_CASCADE if self.efforts[last] > Effort.LAYERS else 1):
             if cascade.rings.min() > smallest_cut:  # storing one tensor whole would take less
                 return
-            yield self._segment(cascade, last)
-            sources = {graph.tensors[tensor].root for tensor in grower.demands}
-            smallest_cut = min(smallest_cut, sum(graph.tensors[root].size() for root in sources))
+            yield self._segment(cascade, last, tilings)
+            smallest_cut = min(smallest_cut, sum(graph.tensors[tensor].size() for tensor in cascade.demands))
 
-    def _segment(self, cascade: Cascade, last: int) -> Segment:
+    def _segment(self, cascade: Cascade, last: int, tilings: Tilings) -> Segment:
         graph, prices, load = self.graph, self.prices, cascade.load
         layers = graph.layers[cascade.first : last + 1]
         escaping = [layer.output for layer in layers[:-1] if graph.escapes(layer.output, last)]
-        read = [tensor for layer in layers for tensor in layer.inputs]
+        overwrites = prices.overwritable(last) if len(layers) == 1 else None
+        main = self._main(cascade, last) if overwrites is None else layers[0].inputs[overwrites]
+        lag, together = np.ones((1, 1)), np.zeros((1, 1))
+        if main in cascade.demands:
+            in_order = (tilings.strips == 1) & (tilings.rows < graph.result(last).shape[ROWS])
+            lag = np.where(
+                in_order, np.clip(cascade.demands[main].lag / graph.tensors[main].shape[ROWS], 0, 1), 1
+            )
+            together = overlapped(graph.tensors[main].size(), graph.result(last).size(), lag)
+
+        rate = prices.target.device(Memory.CONSTANTS).bytes_per_cycle
+        staging = load.resident + load.slices
+        cycles = load.busy + load.tiles * self.tile_price + prices.target.traffic_worth * load.copied / rate
+        early = np.maximum(load.upfront, load.copied - load.spare + load.tail) * (load.copied > 0)
+        cold, warm = cycles + early / rate, cycles + np.maximum(early - staging, 0) / rate
+        starved = cold + (load.copied + load.busy * rate - load.spare) / rate / 2
+        keep = _undominated(cascade.rings + staging + together, [cold, warm, starved])
+        windows = windows_of(prices, cascade, last, tilings) if prices.target.stages else {}
+        for staged in ([t for t in windows if graph.root(t).shared], list(windows)) if windows else ():
+            if staged:
+                room, moving = (sum(column) for column in zip(*(windows[t] for t in staged), strict=True))
+                keep |= _undominated(cascade.rings + staging + room, [cold + moving, warm + moving])
+
+        tiling, fetching = np.nonzero(keep)
+
+        def kept(figures: Array) -> Array:
+            chosen: Array = figures[tiling % figures.shape[0], fetching % figures.shape[1]]
+            return chosen
+
+        columns = [
+            *map(
+                kept,
+                (
+                    cycles,
+                    load.tiles,
+                    load.spare,
+                    load.copied,
+                    early,
+                    load.piece,
+                    staging,
+                    load.resident + load.slices / 2,
+                    cascade.rings,
+                    lag,
+                ),
+            ),
+            tiling,
+            fetching,
+        ]
+        windows = {tensor: Window(*map(kept, window)) for tensor, window in windows.items()}
+        root = None if main is None else graph.tensors[main].root
+        return Segment(cascade.first, last, Options._make(columns), root, escaping, overwrites, windows)
+
+    def _main(self, cascade: Cascade, last: int) -> int | None:
+        graph = self.graph
+        read = {tensor for layer in graph.layers[cascade.first : last + 1] for tensor in layer.inputs}
         dying = [
             tensor
-            for tensor in cascade.lags
-            if graph.root(tensor).last_use <= last and prices.fastest[tensor].memory != Memory.CONSTANTS
+            for tensor in cascade.demands
+            if graph.root(tensor).last_use <= last and not graph.root(tensor).constant
             if all(other == tensor or graph.root(other) is not graph.root(tensor) for other in read)
         ]
-        overwrites = prices.overwritable(last) if len(layers) == 1 else None
-        main = max(dying, key=lambda tensor: graph.tensors[tensor].size(), default=None)
-        if overwrites is not None:
-            main = layers[0].inputs[overwrites]
-        lag = cascade.lags.get(main, 1) if main is not None else 1
-
-        staging = load.resident + load.slices
-        memory = cascade.rings + staging
-        if main is not None:
-            memory = memory + overlapped(
-                graph.tensors[main].size(), graph.result(last).size(), np.asarray(lag)
-            )
-        rate = prices.target.device(Memory.CONSTANTS).bytes_per_cycle
-        cold = load.busy + np.maximum(load.upfront, load.copied - load.spare + load.tail) / rate
-        warm = load.busy + np.maximum(load.copied - staging - load.spare, 0) / rate
-        starved = cold + (load.copied - load.spare) / rate / 2
-        chosen = _undominated(memory, [cold, warm, starved])
-        tiling, fetching = np.divmod(chosen, memory.shape[1])
-        columns = [
-            np.broadcast_to(column, memory.shape)[tiling, fetching]
-            for column in (*load[:5], staging, cascade.rings, lag)
-        ]
-        root = None if main is None else graph.tensors[main].root
-        return Segment(
-            cascade.first, last, Options._make([*columns, tiling, fetching]), root, escaping, overwrites
-        )
+        return max(dying, key=lambda tensor: graph.tensors[tensor].size(), default=None)
 
 
 def _undominated(memory: Array, times: list[Array]) -> Array:
-    """The flat indices that are faster, by one of the measures, than everything smaller."""
-    order = np.argsort(memory, axis=None, kind="stable")
-    keep = np.zeros(len(order), bool)
+    """Marks what is faster, by one of the measures, than everything smaller."""
+    memory, *times = np.broadcast_arrays(memory, *times)
+    order = np.argsort(memory.ravel(), kind="stable")
+    keep = np.zeros(memory.size, bool)
     for time in times:
-        best = np.minimum.accumulate(np.broadcast_to(time, memory.shape).ravel()[order])
-        keep |= np.diff(best, prepend=np.inf) < 0
-    return order[keep]
+        steps = np.floor(np.log(np.minimum.accumulate(time.ravel()[order])) / np.log(NEGLIGIBLE))
+        keep[order] |= np.diff(steps, prepend=np.inf) < 0
+        keep[order[np.argmin(time.ravel()[order])]] = True
+    return keep.reshape(memory.shape)

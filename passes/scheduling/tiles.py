@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from rabbet.dialects.boxes import Box, Shape, along, extent, hull, is_empty, whole
+from rabbet.dialects.boxes import Box, Shape, along, collide, extent, hull, is_empty, whole
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, layers_of
 
@@ -34,6 +34,27 @@ class Unrolled:
             first = len(self.steps)
             self.run(node, whole(graph.result(last_layer(node)).shape))
             self.spans.append(range(first, len(self.steps)))
+        self.waits = {
+            index: self._first_conflict(index, span.stop)
+            for span in self.spans
+            for index in span
+            if graph.layers[self.steps[index].layer].is_copy
+        }
+        """For each step that the DMA runs, the step after which it must be awaited."""
+
+    def _first_conflict(self, copy: int, stop: int) -> int:
+        """The last step before one that touches what a copy writes, or writes what it reads."""
+        graph, (index, box, _) = self.graph, self.steps[copy]
+        (source,), destination = graph.layers[index].inputs, graph.layers[index].output
+        for later in range(copy + 1, stop):
+            layer, part = graph.layers[self.steps[later].layer], self.steps[later].box
+            touched = [(layer.output, part)] if layer.output in (source, destination) else []
+            if destination in layer.inputs:
+                reads = zip(layer.inputs, layer.body.input_boxes(part), strict=True)
+                touched += [read for read in reads if read[0] == destination]
+            if any(collide(box, other, self.rings.get(t, graph.tensors[t].shape)) for t, other in touched):
+                return later - 1
+        return stop - 1
 
     def run(self, node: Node, box: Box) -> None:
         if isinstance(node, Group):
@@ -111,7 +132,7 @@ class _Interleaving:
                 if source in self.boxes and source != tensor
             ]
             for source, span in reads:
-                self._fill(source, span[1])
+                self._fill(source, span[1] + self._lookahead(source, span))
             for source, span in reads:
                 self.uses[source].append(_Use(span[0], self.filled[source]))
             first = len(unrolled.steps)
@@ -121,11 +142,29 @@ class _Interleaving:
             self.uses[tensor].append(_Use(start, end, first))
             self.filled[tensor] = end
 
+    def _copy_plan(self, layer: int) -> Plan | None:
+        return self.unrolled.plans[layer] if self.unrolled.graph.layers[layer].is_copy else None
+
+    def _lookahead(self, tensor: int, span: tuple[int, int]) -> int:
+        """A double-buffered load runs one piece ahead of its reader."""
+        plan = self._copy_plan(last_layer(self.members[tensor]))
+        if not plan or not plan.double_buffered:
+            return 0
+        reads = [use.start for use in self.uses[tensor][-8:] if use.write is None and use.start < span[0]]
+        advance = span[0] - reads[-1] if reads else 0
+        return min(advance, self._walked(self.boxes[tensor][self.axis])[1] - span[1])
+
     def _size_ring(self, tensor: int, uses: list[_Use]) -> None:
         steps, rings = self.unrolled.steps, self.unrolled.rings
         ring = list(extent(self.boxes[tensor]))
         ring[self.axis] = max(use.filled - use.start for use in uses)
+        graph = self.unrolled.graph
+        stores = [plan for reader in graph.tensors[tensor].consumers if (plan := self._copy_plan(reader))]
+        if any(plan.double_buffered for plan in stores):
+            ring[self.axis] = min(2 * ring[self.axis], graph.tensors[tensor].shape[self.axis])
         rings[tensor] = tuple(map(max, ring, rings.get(tensor, ring)))
+        if stores:  # the ring stays in use until each copy has been awaited
+            return
         oldest_needed = math.inf
         for use in reversed(uses):
             if use.write is None:

@@ -8,129 +8,152 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
 
+import numpy as np
 from msgspec.structs import replace
 
 from rabbet.dialects.boxes import Box, Shape, extent, is_empty, round_up, whole
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT, Storage, bytes_held
 from rabbet.dialects.mem.liveness import Lifetime, Touch, touched_bytes
+from rabbet.dialects.npu.types import Array
 from rabbet.passes.allocation.placement import Placement
 from rabbet.passes.copying.planner import plan_copies
-from rabbet.passes.copying.room import rectangles_of
-from rabbet.passes.copying.tasks import Parameter, Task, TaskMaker
-from rabbet.passes.scheduling.graph import last_layer, nest
+from rabbet.passes.copying.room import Room, rectangles_of
+from rabbet.passes.copying.tasks import Move, Parameter, Task, TaskMaker
+from rabbet.passes.scheduling.graph import CHANNELS, Graph, last_layer, nest
 from rabbet.passes.scheduling.homes import homes_of
 from rabbet.passes.scheduling.prices import PriceList
+from rabbet.passes.scheduling.staging import has_staging, stage
 from rabbet.passes.scheduling.tiles import Unrolled
 from rabbet.targets.model import Storages
 
 
 class Trial:
     def __init__(self, prices: PriceList, plans: Sequence[Plan], goal: int) -> None:
-        """`plans` may have tiles larger than any that runs, and no blocks. `self.plans` are complete."""
-        self.graph, self.target, self.models, self.goal = prices.graph, prices.target, prices.models, goal
-        self.nodes = nest(plans)
-        self.unrolled = Unrolled(self.graph, self.nodes, plans)
-        self.homes = homes_of(self.graph, plans, self.unrolled.rings)
-        self.plans = self._with_blocks(prices, plans)
+        """`plans` need no blocks, and may have tiles larger than any that runs."""
+        self.prices, self.target, self.goal, self._given = prices, prices.target, goal, plans
+        self._graph = prices.graph
+        if has_staging(plans):
+            self._graph = stage(Graph(prices.graph.function.clone()), plans)
+            plans = self._graph.plans()
+        own = (index for index, layer in enumerate(self._graph.layers) if not layer.is_copy)
+        self._originals = {index: original for original, index in enumerate(own)}
+        self._nodes = nest(plans)
+        self._unrolled = Unrolled(self._graph, self._nodes, plans)
+        self._homes = homes_of(self._graph, plans, self._unrolled.rings)
+        self._tile_times: list[int] = []
         self.names: list[str] = []
-        self.tile_times: list[int] = []
-        tensors, staging = self._lifetimes()
-        self._tensor_count = len(tensors)
-        self.placement = Placement.of([*tensors, *staging], goal)
+        self._reserved = [
+            plans[last_layer(node)].staging
+            for node, span in zip(self._nodes, self._unrolled.spans, strict=True)
+            for _ in span
+        ]
+        self.placement = Placement(*self._lifetimes(), goal, firm=not self.target.computes_in_arena)
 
     @property
     def sram(self) -> int:
         """With the room for prefetching."""
-        return max(self.goal, self.placement.size)
+        return max(self.goal, round_up(self.placement.size, ALIGNMENT))
+
+    @property
+    def steps(self) -> int:
+        return len(self._unrolled.steps)
+
+    @cached_property
+    def plans(self) -> list[Plan]:
+        """The given plans, with their real tiles and the best blocks for those."""
+        shapes: dict[int, list[Shape]] = defaultdict(list)
+        for step in self._unrolled.steps:
+            shapes[step.layer].append(extent(step.box))
+        plans = list(self._given)
+        for index, layer in self._originals.items():
+            if self.prices.models[layer]:
+                found = shapes[index] or [plans[layer].tile]
+                tile = tuple(map(max, zip(*found, strict=True)))
+                block, cycles = self.prices.exact(layer, tile, self._storages(index), plans[layer].weights)
+                tiles = sum(map(math.prod, found)) / math.prod(tile)
+                plans[layer] = replace(plans[layer], tile=tile, block=block, cycles=round(cycles * tiles))
+        return plans
 
     @cached_property
     def cycles(self) -> float:
         placed = zip(self.placement.lifetimes, self.placement.offsets, strict=True)
-        shapes = [list(rectangles_of(lifetime, offset, self.tile_times)) for lifetime, offset in placed]
-        taken = [rectangle for shape in shapes[: self._tensor_count] for rectangle in shape]
-        reserved = [rectangle for shape in shapes[self._tensor_count :] for rectangle in shape]
-        return plan_copies(self.target, self._tasks(), self.sram, taken, reserved)[1]
+        taken = [r for lifetime, offset in placed for r in rectangles_of(lifetime, offset, self._tile_times)]
+        return plan_copies(self.target, self._tasks(), Room(self.sram, taken), self._reserved)[1]
 
     def excess_by_layer(self) -> list[int]:
-        """How far beyond the goal the buffers reach that are live while each layer runs."""
-        excess = [0] * len(self.plans)
-        for lifetime, offset in zip(self.placement.lifetimes, self.placement.offsets, strict=True):
-            if (beyond := offset + lifetime.size - self.goal) > 0:
-                for rectangle in rectangles_of(lifetime, offset, self.tile_times):
-                    for step in self.unrolled.steps[rectangle.first : rectangle.last + 1]:
-                        excess[step.layer] = max(excess[step.layer], beyond)
+        """How far beyond the goal the buffers and the reservation reach while each layer runs."""
+        beyond = (self.placement.tops - self.goal)[self._tile_times].tolist()
+        excess = [0] * len(self._given)
+        for step, size in zip(self._unrolled.steps, beyond, strict=True):
+            if (layer := self._originals.get(step.layer)) is not None:
+                excess[layer] = max(excess[layer], size)
         return excess
 
     def _storages(self, layer: int) -> Storages:
-        tensors = *self.graph.layers[layer].inputs, self.graph.layers[layer].output
-        return tuple(Storage(self.homes[t].storage.memory, self.homes[t].storage.layout) for t in tensors)
+        tensors = *self._graph.layers[layer].inputs, self._graph.layers[layer].output
+        return tuple(Storage(self._homes[t].storage.memory, self._homes[t].storage.layout) for t in tensors)
 
-    def _with_blocks(self, prices: PriceList, plans: Sequence[Plan]) -> list[Plan]:
-        shapes: dict[int, list[Shape]] = defaultdict(list)
-        for step in self.unrolled.steps:
-            shapes[step.layer].append(extent(step.box))
-        complete = list(plans)
-        for layer, found in shapes.items():
-            if self.models[layer]:
-                tile = tuple(map(max, zip(*found, strict=True)))
-                block, cycles = prices.exact(layer, tile, self._storages(layer), plans[layer].weights)
-                tiles = sum(map(math.prod, found)) / math.prod(tile)
-                complete[layer] = replace(plans[layer], tile=tile, block=block, cycles=round(cycles * tiles))
-        return complete
-
-    def _lifetimes(self) -> tuple[list[Lifetime], list[Lifetime]]:
-        """Of the tensors and of the staging areas, in the order that `cascade-to-mem` makes them."""
-        graph, clock = self.graph, count(1)
+    def _lifetimes(self) -> tuple[list[Lifetime], Array]:
+        """As `allocate` will find them, with the bytes reserved at each time."""
+        graph, homes, unrolled, clock = self._graph, self._homes, self._unrolled, count(1)
         touches: dict[int, list[Touch]] = defaultdict(list)
-        held = [
-            home.storage.ring or tensor.shape for tensor, home in zip(graph.tensors, self.homes, strict=True)
-        ]
+        held = [home.storage.ring or tensor.shape for tensor, home in zip(graph.tensors, homes, strict=True)]
         sizes = [
             bytes_held(shape, home.storage.layout, tensor.element_bytes)
-            for shape, tensor, home in zip(held, graph.tensors, self.homes, strict=True)
+            for shape, tensor, home in zip(held, graph.tensors, homes, strict=True)
         ]
 
         def touch(time: int, tensor: int, box: Box | None = None, fresh: bool = False) -> None:
             shape = graph.tensors[tensor].shape
             if box is None or not is_empty(box):
                 start, stop = touched_bytes(shape, held[tensor], sizes[tensor], box or whole(shape))
-                touches[self.homes[tensor].owner].append(Touch(time, start, stop, fresh))
+                touches[homes[tensor].owner].append(Touch(time, start, stop, fresh))
 
+        def run(index: int, box: Box, fresh: bool = False) -> int:
+            layer, time = graph.layers[index], next(clock)
+            for tensor, part in zip(layer.inputs, layer.body.input_boxes(box), strict=True):
+                touch(time, tensor, None if layer.on_cpu else part)
+            touch(time, layer.output, box, fresh)
+            return time
+
+        awaited = defaultdict(list)
+        for copy, after in unrolled.waits.items():
+            awaited[after].append(unrolled.steps[copy])
         for tensor in graph.inputs:
             touch(0, tensor)
-        staging, staging_names = [], []
-        for node, span in zip(self.nodes, self.unrolled.spans, strict=True):
-            first = next(clock)
-            for index, box, fresh in self.unrolled.steps[span.start : span.stop]:
-                layer, time = graph.layers[index], next(clock)
-                self.tile_times.append(time)
-                for tensor, part in zip(layer.inputs, layer.body.input_boxes(box), strict=True):
-                    touch(time, tensor, part)
-                touch(time, layer.output, box, fresh)
-            if size := self.plans[last_layer(node)].staging:
-                staging.append(Lifetime.of(size, [Touch(first, 0, size), Touch(next(clock), 0, size)]))
-                staging_names.append(f"weights of {graph.result(last_layer(node)).name}")
+        reserved = [0]
+        for step, size in enumerate(self._reserved):
+            self._tile_times.append(run(*unrolled.steps[step]))
+            for index, box, _ in awaited.get(step, ()):
+                run(index, box)
+            reserved += [size] * (1 + len(awaited.get(step, ())))
         for tensor in graph.outputs:
             touch(next(clock), tensor)
 
-        owners = [
-            owner for owner in sorted(touches) if self.homes[owner].storage.memory == self.target.budgeted
-        ]
-        self.names = [graph.tensors[owner].name for owner in owners] + staging_names
-        return [Lifetime.of(sizes[owner], touches[owner]) for owner in owners], staging
+        owners = [owner for owner in sorted(touches) if homes[owner].storage.memory == self.target.budgeted]
+        self.names = [graph.tensors[owner].name for owner in owners]
+        lifetimes = [Lifetime.of(sizes[owner], touches[owner]) for owner in owners]
+        return lifetimes, np.array(reserved + [0] * len(graph.outputs))
 
-    def _tasks(self) -> list[Task | None]:
-        makers = [
-            TaskMaker(self.target, model, plan, self._storages(layer)) if model else None
-            for layer, (model, plan) in enumerate(zip(self.models, self.plans, strict=True))
-        ]
-        tasks: list[Task | None] = []
-        for layer, box, _ in self.unrolled.steps:
-            if (maker := makers[layer]) is None:
+    def _tasks(self) -> list[Task | Move | None]:
+        makers = {
+            index: TaskMaker(self.target, model, self.plans[layer], self._storages(index))
+            for index, layer in self._originals.items()
+            if (model := self.prices.models[layer])
+        }
+        tasks: list[Task | Move | None] = []
+        for step, (layer, box, _) in enumerate(self._unrolled.steps):
+            if step in self._unrolled.waits:
+                source, destination = self._storages(layer)
+                moved = bytes_held(extent(box), source.layout, self._graph.result(layer).element_bytes)
+                tasks.append(Move(moved, source.memory, destination.memory, self._unrolled.waits[step]))
+            elif maker := makers.get(layer):
+                size, table = maker.model.weight_bytes[slice(*box[CHANNELS])].sum(), maker.model.table
+                weights = (
+                    Parameter((layer, box[CHANNELS]), round_up(round(size), ALIGNMENT)) if size else None
+                )
+                tasks.append(maker.task(box, weights, Parameter(table, len(table)) if table else None))
+            else:
                 tasks.append(None)
-                continue
-            size, table = maker.model.weight_bytes[slice(*box[3])].sum(), maker.model.table
-            weights = Parameter((layer, box[3]), round_up(int(size) + ALIGNMENT, ALIGNMENT)) if size else None
-            tasks.append(maker.task(box, weights, Parameter(table, len(table)) if table else None))
         return tasks

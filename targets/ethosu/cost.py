@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.dialects.ethosu.hazards import LARGEST_BLOCKDEP
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, WEIGHTED, Function, Kind
 from rabbet.dialects.ethosu.shram import SUB_KERNEL, Sizes, ceil_div, input_block, multiple
 from rabbet.dialects.mem.buffers import BRICK
@@ -19,7 +20,6 @@ from rabbet.targets.description import Device, Target
 Extent = tuple[Sizes, Sizes, Sizes]
 
 SCALE_RECORD_BYTES = 10
-LARGEST_BLOCKDEP = 3
 PIPELINE_STAGES = 4
 """A block's load, arithmetic, output and store overlap with those of other blocks."""
 BUS_BYTES = 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, Memory
+from rabbet.dialects.ethosu.hazards import LARGEST_BLOCKDEP
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, POOLS, Function, Kind, Triple
 from rabbet.dialects.ethosu.shram import LARGEST_BLOCK, Sizes, ceil_div, divide_banks, shares_table_banks
 from rabbet.dialects.mem.buffers import BRICK
@@ -19,7 +20,6 @@ from rabbet.dialects.npu.types import Array, dtype_of, shape_of
 from rabbet.targets.description import Target
 from rabbet.targets.ethosu.blocks import block_choices, block_steps, prefers_part_kernel
 from rabbet.targets.ethosu.cost import (
-    LARGEST_BLOCKDEP,
     SCALE_RECORD_BYTES,
     Access,
     Job,
@@ -49,6 +49,8 @@ class _Demand(NamedTuple):
 class EthosuLayer:
     """Implements `rabbet.targets.model.LayerModel`."""
 
+    depth_step = BRICK
+
     def __init__(self, target: Target, body: Body) -> None:
         self.target = target
         self.selection = select(body)
@@ -57,6 +59,29 @@ class EthosuLayer:
         self._shape = body.shape[1:]
         self._first = self.selection.parts[0]
         self.part_kernel = prefers_part_kernel(self._first.function, self._first.ifm.view.shape[2])
+
+    @property
+    def signature(self) -> Hashable:
+        if self.selection.weights:
+            return self
+        parts = tuple(
+            (
+                f.kind,
+                f.ifm.bits,
+                f.ofm.bits,
+                f.ifm2 and f.ifm2.bits,
+                f.taps,
+                f.stride,
+                f.dilation,
+                f.wide_accumulator,
+                part.ifm,
+                part.ifm2,
+                part.ofm,
+            )
+            for part in self.selection.parts
+            for f in [part.function]
+        )
+        return parts, tuple(map(shape_of, self._tensors)), self.table is None
 
     @cached_property
     def weight_bytes(self) -> Array:

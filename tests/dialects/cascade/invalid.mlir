@@ -247,3 +247,16 @@ func.func @main(%x: !t) {
   } : !t
   func.return
 }
+
+// -----
+
+!t = tensor<1x8x8x32xi8>
+// CHECK: a DMA layer gives the tensor that it is given
+func.func @main(%x: !t) {
+  %y = cascade.layer(%x) dma {
+  ^bb0(%a: !t):
+    %r = npu.reshape %a : (!t) -> tensor<2048xi8>
+    cascade.yield %r : tensor<2048xi8>
+  } : (!t) -> tensor<2048xi8>
+  func.return
+}

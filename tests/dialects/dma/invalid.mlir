@@ -68,7 +68,7 @@ func.func @main() {
 
 !t = tensor<1x4x4x4xi8>
 !b = !mem.buffer<!t>
-// CHECK: mem.compute touches a buffer that a copy is still writing
+// CHECK: mem.compute touches what a copy is still writing
 func.func @main() {
   %x = mem.alloc : !b
   %y = mem.alloc : !b
@@ -88,7 +88,7 @@ func.func @main() {
 
 !t = tensor<1x4x4x4xi8>
 !b = !mem.buffer<!t>
-// CHECK: mem.compute writes a buffer that a copy is still reading
+// CHECK: mem.compute writes what a copy is still reading
 func.func @main() {
   %x = mem.alloc : !b
   %y = mem.alloc : !b
@@ -101,5 +101,38 @@ func.func @main() {
   %token = dma.start %x into %y : !b -> !b
   mem.compute %copy(%z) into %x <box = [[0, 1], [0, 4], [0, 4], [0, 4]]> : (!b) -> !b
   dma.wait %token
+  func.return
+}
+
+// -----
+
+// CHECK: a token comes from a dma.start
+func.func @main(%token: !dma.token) {
+  dma.wait %token
+  func.return
+}
+
+// -----
+
+!t = tensor<1x4x4x4xi8>
+!b = !mem.buffer<!t>
+!ring = !mem.buffer<!t, <memory = fast, ring = [1, 2, 4, 4]>>
+// Rows 0 and 2 share a place in the ring.
+// CHECK: dma.start touches what a copy is still writing
+func.func @main() {
+  %x = mem.alloc : !b
+  %y = mem.alloc : !ring
+  %first = dma.start %x into %y part<box = [[0, 1], [0, 1], [0, 4], [0, 4]]> : !b -> !ring
+  %second = dma.start %x into %y part<box = [[0, 1], [2, 3], [0, 4], [0, 4]]> : !b -> !ring
+  dma.wait %first
+  dma.wait %second
+  func.return
+}
+
+// -----
+
+// CHECK: -16 bytes cannot be reserved
+func.func @main() {
+  dma.reserve -16
   func.return
 }

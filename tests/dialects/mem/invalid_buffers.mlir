@@ -173,7 +173,7 @@ func.func @main() {
 
 !t = tensor<1x4x4x4xi8>
 !b = !mem.buffer<!t>
-// CHECK: the box {{.*}} does not fit the destination
+// CHECK: the box {{.*}} does not fit its buffer
 func.func @main() {
   %x = mem.alloc : !b
   %y = mem.alloc : !b

@@ -1,0 +1,126 @@
+"""The time and the weight traffic of layers, under every policy at once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.dialects.npu.types import Array
+from rabbet.passes.copying.planner import COPY_COMMAND_BYTES
+from rabbet.passes.scheduling.policies import Fetchings, Tilings
+from rabbet.passes.scheduling.prices import UNSLICED, PriceList
+
+STREAM, COPY, RESIDENT = range(3)
+"""In the order of `Fetch`."""
+SLACK = 1.03
+"""Weights may pack this much larger than estimated."""
+
+
+class Load(NamedTuple):
+    """Each field has a row for each tiling, and a column for each way to fetch weights."""
+
+    busy: Array
+    tiles: Array
+    spare: Array
+    """Bytes that a DMA could fetch during `busy`."""
+    copied: Array
+    upfront: Array
+    """Of `copied`, what must have arrived before the work can go on."""
+    piece: Array
+    """The first copy."""
+    tail: Array
+    """Of `spare`, what comes after the last copy is needed."""
+    resident: Array
+    slices: Array
+    """Bytes to hold the weights that are not resident."""
+
+    def after(self, earlier: Load) -> Load:
+        """These layers with another before them."""
+        return Load(
+            self.busy + earlier.busy,
+            self.tiles + earlier.tiles,
+            self.spare + earlier.spare,
+            self.copied + earlier.copied,
+            earlier.upfront + np.maximum(self.upfront - earlier.tail, 0),
+            np.where(earlier.copied > 0, earlier.piece, self.piece),
+            np.where(self.copied > 0, self.tail, self.spare + earlier.tail),
+            self.resident + earlier.resident,
+            np.maximum(self.slices, earlier.slices),
+        )
+
+
+class Pace(NamedTuple):
+    """How a layer moves through its result, for each tiling."""
+
+    rows: Array
+    stripes: Array
+    """In each strip."""
+    share: Array
+    """Of the width, that one strip needs."""
+    leads: Array
+    """Whether it is the first of a fused pair, and so computes whole windows again for each stripe."""
+
+
+class Decision(NamedTuple):
+    pace: Pace
+    depth: Array
+    fetch: Array
+
+
+def layer_load(
+    prices: PriceList, layer: int, tilings: Tilings, fetchings: Fetchings, pace: Pace, sliced: Array
+) -> tuple[Load, Decision]:
+    """Where the layer is `sliced`, the tiling sets its depth. Elsewhere its weights do."""
+    slices, height, strips = prices.slices(layer), prices.graph.layers[layer].body.shape[1], tilings.strips
+    if not slices.total:
+        fetchings = fetchings.only(0)
+    fetch = np.where(slices.total <= fetchings.resident, RESIDENT, np.where(fetchings.slice, COPY, STREAM))
+    fetch *= slices.total > 0
+    copies, keeps, streams = fetch == COPY, fetch == RESIDENT, (fetch == STREAM) & (slices.total > 0)
+    fitting = np.maximum(np.searchsorted(slices.largest, fetchings.slice, "right") - 1, 0)
+    depth = np.where(sliced, tilings.fused_depth, np.where(copies, fitting, UNSLICED))
+
+    figures = np.empty((2, *depth.shape))
+    counts, starts = np.unique(strips, return_index=True)
+    for count, start, stop in zip(counts.tolist(), starts, [*starts[1:], len(strips)], strict=True):
+        table = prices.stripes(layer, count, striped=tilings.striped)
+        rows = pace.rows[start:stop]
+        index = np.searchsorted(table.heights, rows)
+        figures[:, start:stop] = table.figures[:, streams * 1, index, depth[start:stop]] * (
+            rows / table.heights[index]
+        )
+
+    # The last stripe is shorter, which saves its arithmetic but not its weights.
+    passes = pace.stripes * strips
+    full = (
+        np.where(pace.leads, pace.stripes, (height / pace.rows + pace.stripes) / 2)
+        * strips
+        * strips
+        * pace.share
+    )
+    busy, spare = (
+        figures[0] * np.where(streams, np.maximum(full, (full + passes) / 2), full),
+        figures[1] * full,
+    )
+
+    source = prices.target.device(Memory.CONSTANTS)
+    pieces, piece = slices.counts[depth], slices.largest[depth]
+    once = slices.total + pieces * (COPY_COMMAND_BYTES + source.read_latency * source.bytes_per_cycle)
+    # Only the slices that there is room for can be fetched while other layers run.
+    hidden = spare / passes * (fetchings.buffers > 1) + piece * fetchings.buffers
+    waiting = np.maximum(once - hidden, 0) * (passes - (fetchings.buffers > 1)) * copies
+    load = Load(
+        busy + waiting / source.bytes_per_cycle,
+        passes * pieces,
+        spare + waiting,
+        once * np.where(copies, passes, keeps),
+        (copies | keeps) * once / pieces,
+        (copies | keeps) * piece,
+        spare / np.where(copies, pieces * passes, np.where(keeps & (passes == 1), pieces, 1)),
+        keeps * (slices.total * SLACK + 3 * ALIGNMENT * pieces),
+        copies * np.minimum(pieces * passes, fetchings.buffers) * (piece * SLACK + 3 * ALIGNMENT),
+    )
+    return load, Decision(pace, slices.depths[depth], fetch)

@@ -1,0 +1,98 @@
+"""What it takes to reach a cascade's inputs and result through copies in the fast memory."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.boxes import extent
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.dialects.npu.types import Array
+from rabbet.passes.scheduling.cascades import Cascade
+from rabbet.passes.scheduling.graph import CHANNELS, COLUMNS, ROWS
+from rabbet.passes.scheduling.loads import Decision
+from rabbet.passes.scheduling.policies import Tilings
+from rabbet.passes.scheduling.prices import PriceList
+
+HIDDEN_SHARE = 0.25
+"""Of a copy's time, what it costs although it overlaps the work: it competes for the buses."""
+
+
+class Window(NamedTuple):
+    room: Array
+    cycles: Array
+
+
+def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings) -> dict[int, Window]:
+    """For each tensor that enters a cascade, and for its result."""
+    graph, found = prices.graph, {}
+    lone = cascade.first == last
+    for index, decision in zip(range(cascade.first, last + 1), cascade.decisions, strict=True):
+        layer, depth = graph.layers[index], graph.result(index).shape[CHANNELS]
+        in_slices = (decision.pace.leads | lone) & prices.target.copies_boxes
+        part = np.where(in_slices, decision.depth / depth, 1)
+        for position, tensor in enumerate(layer.inputs):
+            if graph.tensors[tensor].producer in range(cascade.first, last):
+                continue
+            _, height, width, _ = graph.tensors[tensor].shape
+            if tensor not in cascade.demands:
+                piece = _reached(prices, index, position, decision)
+                found[tensor] = _window(
+                    prices, cascade, tilings, tensor, piece, piece * decision.pace.stripes, False
+                )
+                continue
+            demand = cascade.demands[tensor]
+            share = demand.share(width, tilings.strips)
+            held, moved = demand.window(height) / height * share, share
+            if graph.keeps_channels(index, tensor) and (part < 1).any():  # each slice loads its own halo
+                held, moved = held * part, np.where(part < 1, held * demand.stripes, share)
+            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, True)
+
+    pace, output = cascade.decisions[-1].pace, graph.layers[last].output
+    follows = cascade.decisions[-2].pace.leads if not lone else prices.target.copies_boxes
+    part = np.where(follows, cascade.decisions[-1].depth / graph.tensors[output].shape[CHANNELS], 1)
+    piece = pace.rows / graph.tensors[output].shape[ROWS] * pace.share * part
+    found[output] = _window(prices, cascade, tilings, output, piece, pace.share, True)
+    if not prices.target.copies_boxes:
+        found[output] = found[output]._replace(room=np.where(follows, np.inf, found[output].room))
+    return found
+
+
+def _reached(prices: PriceList, layer: int, position: int, decision: Decision) -> Array:
+    """The share of an input that one tile reads, where that does not follow the rows."""
+    body, tensor = (
+        prices.graph.layers[layer].body,
+        prices.graph.tensors[prices.graph.layers[layer].inputs[position]],
+    )
+    columns = np.ceil(decision.pace.share * body.shape[COLUMNS]).astype(int)
+    tiles, inverse = np.unique(np.hstack([decision.pace.rows, columns]), axis=0, return_inverse=True)
+    boxes = (((0, 1), (0, rows), (0, width), (0, body.shape[CHANNELS])) for rows, width in tiles.tolist())
+    volumes = np.array([math.prod(extent(body.input_boxes(box)[position])) for box in boxes])
+    share: Array = volumes[inverse].reshape(-1, 1) / math.prod(tensor.shape)
+    return share
+
+
+def _window(
+    prices: PriceList,
+    cascade: Cascade,
+    tilings: Tilings,
+    tensor: int,
+    held: Array,
+    moved: Array,
+    in_rows: bool,
+) -> Window:
+    """`held` is the share of the tensor in the fast memory at once, and `moved` the share for each strip."""
+    target = prices.target
+    size, far = prices.graph.tensors[tensor].size(prices.fastest[tensor].layout), target.device(Memory.ARENA)
+    pieces = np.ceil(moved / np.maximum(held, 1 / size)) * tilings.strips
+    moving = moved * tilings.strips * size / far.bytes_per_cycle + pieces * far.read_latency
+    doubled = ~tilings.thrifty & (held < 1) & in_rows
+    beyond = np.maximum(moving - cascade.load.busy, 0)
+    cycles = np.where(
+        doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
+    )
+    possible = target.copies_boxes | ((tilings.strips == 1) & (in_rows | (held == 1)))
+    return Window(np.where(possible, np.minimum(held * (1 + doubled), 1) * size + ALIGNMENT, np.inf), cycles)
