@@ -52,7 +52,9 @@ def _allocate(function: FuncOp, target: Target) -> None:
         reserved = reserved_in(block) * (memory == target.budgeted)
         placement = Placement(list(buffers.values()), reserved, goal, not target.computes_in_arena)
         if budget and placement.size > budget:
-            raise placement.too_large(budget, [layer_name(buffer) for buffer in buffers], "this schedule")
+            raise placement.too_large(
+                budget, placement.size, [layer_name(buffer) for buffer in buffers], "this schedule"
+            )
         for buffer, offset in zip(buffers, placement.offsets, strict=True):
             buffer.place(offset)
         pools.append(

@@ -60,7 +60,9 @@ class Placement:
             np.maximum(during, (offset + life.high) * (life.high > life.low), out=during)
         return tops
 
-    def too_large(self, budget: int, names: Sequence[str], subject: str = "the model") -> RabbetError:
+    def too_large(
+        self, budget: int, least: int, names: Sequence[str], subject: str = "the model"
+    ) -> RabbetError:
         time = int(np.argmax(self.live + self.reserved * self.firm))
         live = [
             (int(life.high[time - life.first] - life.low[time - life.first]), repr(name))
@@ -74,7 +76,7 @@ class Placement:
             lines.append(f"  {sum(size for size, _ in rest):>9,} bytes  in {len(rest)} more")
         return RabbetError(
             f"{subject} does not fit in {budget:,} bytes of SRAM; the least that would do is"
-            f" --sram {round_up(self.size, ALIGNMENT)}.\nThese tensors make the peak:\n" + "\n".join(lines)
+            f" --sram {round_up(least, ALIGNMENT)}.\nThese tensors make the peak:\n" + "\n".join(lines)
         )
 
 

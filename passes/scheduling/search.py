@@ -98,7 +98,7 @@ class Search:
     def _within(self, budget: int) -> Trial:
         trial = self.smallest()
         if trial.sram > budget:
-            raise trial.placement.too_large(budget, trial.names)
+            raise trial.placement.too_large(budget, trial.sram, trial.names)
         return trial
 
     def _router(self, effort: Effort, roomy: int) -> Router:

@@ -137,13 +137,16 @@ def compile(
     nhwc: bool = False,
     input_type: EndType | None = None,
     output_type: EndType | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Compiled:
     """Compiles a TFLite or ONNX model, or IR from any stage. The options are those of `rabbet compile`.
 
     `target` is a built-in name or a TOML file. Raises `RabbetError` if the model is refused.
     """
     shapes = tuple((name, tuple(shape)) for name, shape in (input_shapes or {}).items())
-    recipe = Recipe(shapes, tuple(cut), nhwc, input_type, output_type, precision)
+    recipe = Recipe(
+        shapes, tuple(cut), nhwc, input_type, output_type, precision, tuple((state or {}).items())
+    )
     module, errors = _load(model, recipe, Path(calibrate) if calibrate else None)
     require_quantized(module)
     file = str(schedule) if schedule else None

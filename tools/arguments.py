@@ -1,4 +1,4 @@
-"""Numbers as people type them on a command line."""
+"""Sizes, shapes and names as people type them on a command line."""
 
 from __future__ import annotations
 
@@ -37,3 +37,10 @@ def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not re.fullmatch(r"[\[(]? *[1-9]\d*( *[,xX] *[1-9]\d*)* *[\])]?", sizes.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,240,320 or NAME=1,3,240,320")
     return name, tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def parse_pair(text: str) -> tuple[str, str]:
+    first, _, second = text.partition("=")
+    if not (first and second):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a pair of names such as h_in=h_out")
+    return first, second
