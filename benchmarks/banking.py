@@ -1,4 +1,9 @@
-"""Times the banking search and its proof, and counts the cells that yosys makes of the result."""
+"""Times the banking search and its proof, and counts the cells that yosys makes of the result.
+
+python benchmarks/banking.py search [PROBLEMS.json]
+python benchmarks/banking.py scaling
+python benchmarks/banking.py cells [PROBLEMS.json]
+"""
 
 from __future__ import annotations
 

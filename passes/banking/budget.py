@@ -1,4 +1,4 @@
-"""Limits a search by the work it does, so that its answer does not depend on the machine."""
+"""Limits a search by the work it does, so that its answer does not depend on the machine's speed."""
 
 from __future__ import annotations
 

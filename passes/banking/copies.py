@@ -16,6 +16,8 @@ from rabbet.passes.banking.wirings import Reads, Wiring, Wirings
 
 
 class MemorySearch:
+    """Its lower bounds rise as it searches. An impossible problem is refused at once."""
+
     def __init__(self, problem: Problem, effort: float) -> None:
         self.problem, self.budget = problem, Budget(effort)
         self.wirings = Wirings(problem, self.budget)
@@ -36,28 +38,23 @@ class MemorySearch:
         return [Copy(scheme, reads) for reads in wiring if (scheme := self.copy_search(reads).best)]
 
     def fewest(self) -> Wiring:
-        wirings = self.wirings
-        if self.least_copies == 1 and wirings.admits(frozenset(), wirings.reads):
-            greedy: list[Wiring] = [(wirings.reads,)]
-        else:
+        """Starts from a greedy wiring, tries others with the quick search, and then spends the dear one."""
+        greedy = self._greedy()
+        best, candidates = self._servable(greedy[0]), greedy
+        if len(greedy[0]) > 1 or self._is_refuted(greedy[0]):
             self.least_copies = max(2, self.least_copies)
-            greedy = [wirings.first_fit(wirings.bundles), wirings.first_fit(wirings.units)]
-        greedy.sort(key=len)
-        best = self._servable(greedy[0])
-        if self._is_refuted((wirings.reads,)):
-            self.least_copies = max(2, self.least_copies)
-        candidates = greedy
         with self.budget.at_most(700_000):
             for copies in range(max(2, self.least_copies), len(best) + 1):
                 if self._is_optimal(best) or len(best) < copies:
                     break
                 candidates, complete = self._listed(copies, greedy)
-                if complete and copies == self.least_copies:
+                at_bound = complete and copies == self.least_copies
+                if at_bound:
                     self._every_wiring = candidates
                 for wiring in candidates:
                     if self._might_beat(wiring, best):
                         best = min(best, wiring, key=self._cost)
-                if complete and copies == self.least_copies and all(map(self._is_refuted, candidates)):
+                if at_bound and all(map(self._is_refuted, candidates)):
                     self.least_copies, self._every_wiring = copies + 1, []
         with self.budget.at_most(1_200_000):
             for wiring in [best, *candidates]:
@@ -76,6 +73,12 @@ class MemorySearch:
         if self._every_wiring and copies == self.least_copies:
             bounds.append(Bound(min(map(self._floor, self._every_wiring)), "exhaustion"))
         return max(bounds, key=lambda bound: bound.banks)
+
+    def _greedy(self) -> list[Wiring]:
+        wirings = self.wirings
+        if self.least_copies == 1 and wirings.admits(frozenset(), wirings.reads):
+            return [(wirings.reads,)]
+        return sorted([wirings.first_fit(wirings.bundles), wirings.first_fit(wirings.units)], key=len)
 
     def _listed(self, copies: int, greedy: list[Wiring]) -> tuple[list[Wiring], bool]:
         """Wirings to this many copies, the most hopeful first, and whether they are all there are."""

@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation
 
+from rabbet.dialects.mem.banking.syntax import bits_of
 from rabbet.errors import RabbetError
 from rabbet.sim.interpreter import State, execute
 
@@ -73,25 +74,21 @@ _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 def scalar_dtype(type: Attribute) -> np.dtype[Any]:
     if type.__class__ in _FLOATS:
         return np.dtype(_FLOATS[type.__class__])
-    if isinstance(type, IndexType | IntegerType) and _bits(type) <= 64:
-        return np.dtype(f"i{1 << (-(-_bits(type) // 8) - 1).bit_length()}")
+    if isinstance(type, IndexType | IntegerType) and bits_of(type) <= 64:
+        return np.dtype(f"i{1 << (-(-bits_of(type) // 8) - 1).bit_length()}")
     raise RabbetError(f"the interpreter cannot hold values of {type}")
 
 
 def as_type(value: Any, type: Attribute) -> Any:
     """Wraps an integer, or rounds a float, as the type does."""
     if isinstance(type, IndexType | IntegerType):
-        half = 1 << _bits(type) - 1
+        half = 1 << bits_of(type) - 1
         return (int(value) + half) % (2 * half) - half
     return scalar_dtype(type).type(value)
 
 
-def _bits(type: Attribute) -> int:
-    return type.width.data if isinstance(type, IntegerType) else 64
-
-
 def _unsigned(op: Operation, state: State) -> list[int]:
-    return [state.values[operand] % (1 << _bits(operand.type)) for operand in op.operands]
+    return [state.values[operand] % (1 << bits_of(operand.type)) for operand in op.operands]
 
 
 def _arithmetic(op: Operation, state: State) -> None:

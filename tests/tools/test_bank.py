@@ -111,6 +111,8 @@ def reading(*accesses, **loops):
         ({"problems": []}, [], "at least one"),
         ('{"problems": [', [], "truncated"),
         (NEST.replace("{mem.unroll = 4}", ""), [], "no memory is accessed twice in a cycle"),
+        (NEST.replace("[%i]", "[%i * %i]"), [], "the index is not affine"),
+        (NEST.replace("8xi8", "?xi8"), [], "only static shapes"),
         ("func.func @f(", [], "input:1"),
         (CROSS, ["--only", "other"], "there is no memory 'other'"),
         (CROSS, ["--fixed", "gap8"], "gap9 or BANKSxBYTES"),

@@ -69,6 +69,8 @@ class Banked:
             if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
                 raise RabbetError(f"the function {flat.sym_name.data!r} gives other results once banked")
             counts += [(name, before.conflicts[name], after.conflicts[name]) for name in before.conflicts]
+        if not counts:
+            raise RabbetError("there is no func.func that accesses a memory, so nothing to run")
         return counts
 
     def _program(self) -> tuple[ModuleOp, ModuleOp]:
@@ -166,7 +168,11 @@ def parse_mlir(text: str, name: str) -> ModuleOp:
     for dialect, factory in get_all_dialects().items():
         context.register_dialect(dialect, factory)
     context.register_dialect("mem", lambda: load_dialect("mem"))
+    parser = Parser(context, text, name)
     try:
-        return Parser(context, text, name).parse_module()
+        try:
+            return parser.parse_module()
+        except NotImplementedError:  # xDSL's way to reject `%i * %j` in an index
+            parser.raise_error("the index is not affine: it multiplies or divides by a variable")
     except (ParseError, DiagnosticException) as error:
         raise RabbetError(str(error).rstrip()) from error

@@ -74,8 +74,8 @@ def sites_of(memory: SSAValue) -> dict[tuple[int, int], Access]:
 def problem_of(memory: SSAValue, ram: Ram) -> Problem:
     type = memory.type
     assert isinstance(type, MemRefType)
-    bits = getattr(type.element_type, "bitwidth", None)
-    if not type.has_static_shape() or not isinstance(bits, int):
+    bits = syntax.bits_of(type.element_type)
+    if not type.has_static_shape() or not bits:
         raise VerifyException(f"only static shapes of integers or floats can be banked, not {type}")
     _require_no_alias(memory)
     readers = [_Reader(memory, "write", ram), _Reader(memory, "read", ram)]

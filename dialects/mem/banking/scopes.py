@@ -13,7 +13,7 @@ from xdsl.ir.affine import AffineBinaryOpKind
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
 from rabbet.dialects.mem.banking.pieces import NeedsPieces
 from rabbet.dialects.mem.banking.problem import Loop
-from rabbet.dialects.mem.banking.syntax import Applied, applied, bounds_of, conditions_of, operators
+from rabbet.dialects.mem.banking.syntax import Applied, applied, bits_of, bounds_of, conditions_of, operators
 
 MOST_STEPS_PARTED = 8
 """A condition on several counters is followed if all but one of them take at most this many values."""
@@ -72,7 +72,7 @@ class Scope:
     def span(self, loop: Operation) -> Span:
         starts, stops, (step,) = map(self.evaluate, bounds_of(loop))
         if step.coefficients or step.constant <= 0:
-            raise NotAffine("is in a loop whose step is not a positive constant")
+            raise NotAffine("has a step that is not a positive constant")
         length = stops[0] - starts[0]
         if len(starts) == len(stops) == 1 and not length.coefficients:
             return Span(starts[0], step.constant, max(0, -(-length.constant // step.constant)), False)
@@ -103,7 +103,7 @@ class Scope:
             raise NotAffine(f"depends on {name}, which comes from {op.name}")
         result = self._arithmetic(op.name, *map(self._value, op.operands))
         least, greatest = self.extremes(result)
-        if max(~least, greatest).bit_length() >= getattr(value.type, "bitwidth", 64):
+        if max(~least, greatest).bit_length() >= bits_of(value.type):
             raise NotAffine(f"overflows {name}, an {value.type}")
         return result
 

@@ -10,7 +10,15 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import AffineMapAttr, DenseArrayBase, IntegerAttr, MemRefType, StringAttr, UnitAttr
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    StringAttr,
+    UnitAttr,
+)
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -189,6 +197,11 @@ def memories_in(root: Operation) -> Iterator[SSAValue]:
         for value in (*op.results, *arguments):
             if isinstance(value.type, MemRefType) and value.type.shape:  # a scalar is a register
                 yield value
+
+
+def bits_of(type: Attribute) -> int:
+    """Of an integer, an index or a float; else 0."""
+    return 64 if isinstance(type, IndexType) else getattr(type, "bitwidth", 0)
 
 
 def name_of(memory: SSAValue) -> str:

@@ -17,6 +17,7 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.mem.banking.problem import Ram
 from rabbet.dialects.mem.banking.proof import Copy
 from rabbet.dialects.mem.banking.schemes import Interleaved, Scheme
+from rabbet.dialects.mem.banking.syntax import bits_of
 from rabbet.dialects.record import RecordAttr
 
 
@@ -100,7 +101,7 @@ class BankedType(ParametrizedAttribute, TypeAttribute):
         return self.words.get_shape()
 
     def verify(self) -> None:
-        self.banking.data.verify(self.shape, getattr(self.words.element_type, "bitwidth", 0))
+        self.banking.data.verify(self.shape, bits_of(self.words.element_type))
 
 
 def banked_type(memory: SSAValue) -> BankedType:
