@@ -12,8 +12,8 @@ import msgspec
 from rabbet.api.compiling import Compiled, compile
 from rabbet.dialects.npu.recipe import EndType, Precision
 from rabbet.errors import RabbetError
-from rabbet.tools.files import write_whole
 from rabbet.tools.arguments import parse_count, parse_pair, parse_shape, parse_size
+from rabbet.tools.files import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, help="default: MODEL_rabbet.tflite in the current folder")
     add("--sram", type=parse_size, metavar="SIZE", help="a hard budget, such as 393216, 384K or 1.5M")
     add("--optimize", choices=["speed", "memory"], default="speed", help="default: the fastest that fits")
-    add("--max-cycles", type=parse_count, parse_pair, metavar="N", help="with memory: the least SRAM that meets this")
+    add("--max-cycles", type=parse_count, metavar="N", help="with memory: the least SRAM that meets this")
     add("--schedule", type=Path, metavar="FILE", help="apply this schedule instead of searching")
     add("--save-schedule", type=Path, metavar="FILE", help="write the schedule, to read or edit")
     add("--emit", choices=["tflite", "mlir"], default="tflite", help="what to write")
@@ -38,7 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output-type", choices=get_args(EndType), help="default: the model's own")
     add("--nhwc", action="store_true", help="make NCHW inputs and outputs NHWC")
     add("--cut", action="append", default=[], metavar="TENSOR", help="end at this tensor; repeatable")
-    add("--state", type=parse_pair, action="append", default=[], metavar="INPUT=OUTPUT", help="keep between calls")
+    add(
+        "--state",
+        type=parse_pair,
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="keep between calls",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
