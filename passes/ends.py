@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -19,6 +19,7 @@ from rabbet.dialects.npu.base import NpuOp, Output, layer_location
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.recipe import EndType
+from rabbet.dialects.npu.reductions import ArgMaxOp
 from rabbet.dialects.npu.signature import Port, functions, input_ports, output_ports
 from rabbet.dialects.npu.types import (
     QuantizedType,
@@ -32,7 +33,7 @@ from rabbet.dialects.npu.types import (
 )
 from rabbet.errors import RabbetError
 from rabbet.passes.fold_qdq.conversions import codes_of, convert, is_quantize
-from rabbet.passes.rebuilding import returned, set_results, users
+from rabbet.passes.rebuilding import emit, rebuilt, returned, set_results, trace_back, users
 from rabbet.passes.rewriting import apply_patterns
 from rabbet.passes.solve_layout.regions import takes_any_layout
 
@@ -117,6 +118,24 @@ class RetypeEnds(ModulePass):
             for index, port in enumerate(output_ports(function)):
                 if self.output and not port.state and _must_change(results[index], self.output):
                     results[index] = _retyped_output(results[index], port, self.output, end)
+            set_results(function, results)
+        apply_patterns(op)
+
+
+@dataclass(frozen=True)
+class NarrowIndices(ModulePass):
+    """Makes an output that is the index of a maximum int32, because no target computes in int64."""
+
+    name = "narrow-indices"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            results, builder = returned(function), Builder(before_return(function))
+            for index, (source, moves) in enumerate(map(trace_back, results)):
+                if isinstance(maker := source.owner, ArgMaxOp) and dtype_of(source) == np.int64:
+                    results[index] = emit(builder, rebuilt(maker, maker.operands, i32))
+                    for move in moves:
+                        results[index] = emit(builder, rebuilt(move, [results[index]], i32))
             set_results(function, results)
         apply_patterns(op)
 

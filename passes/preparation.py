@@ -13,7 +13,7 @@ from rabbet.dialects.names import record_names
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.ends import NhwcEnds, RetypeEnds, name_conversions
+from rabbet.passes.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
 from rabbet.passes.onnx_pipeline import ONNX_PASSES
 from rabbet.passes.quantize import Quantize
 from rabbet.passes.solve_layout import SolveLayout
@@ -32,7 +32,7 @@ def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
     from rabbet.frontend.onnx import import_onnx  # onnx is slow to import
 
     module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
-    name_conversions(apply_passes(module, [*ends, *ONNX_PASSES]))
+    name_conversions(apply_passes(module, [*ends, *ONNX_PASSES, NarrowIndices()]))
     return module
 
 

@@ -79,6 +79,14 @@ def test_random_networks(seed, activations, tmp_path):
     assert failures(built(path), path) == []
 
 
+def test_the_index_of_a_class_is_int32(tmp_path):
+    net = Net()
+    model = net.model(net.ArgMax(net.qdq(net.input(3, 9), 0.01), axis=1, keepdims=0))
+    program = built(path := saved(model, tmp_path / "model.onnx"))
+    assert str(program.outputs[0]) == "int32 [3]"
+    assert failures(program, path) == []
+
+
 @pytest.fixture
 def small(tmp_path):
     net = Net()
