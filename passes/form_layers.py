@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -24,6 +24,8 @@ from rabbet.passes.legalize_ethosu.movement import as_map
 from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
 from rabbet.targets.ethosu.limits import ERROR_STEPS
 
+Gather = Callable[[NpuOp], tuple[Fused, str | None]]
+
 
 @dataclass(frozen=True)
 class FormLayers(ModulePass):
@@ -38,21 +40,26 @@ class FormLayers(ModulePass):
                 if isinstance(operator, NpuOp) and not operator.result.first_use:
                     block.erase_op(operator)
                 elif isinstance(operator, NpuOp) and not isinstance(operator, ConstOp | ReshapeOp):
-                    _wrap(operator)
-            _order(block, _copy_outputs(function))
+                    _wrap(operator, self.gather)
+            _order(block, _copy_outputs(function, self.gather))
 
-
-def _wrap(last: NpuOp) -> LayerOp:
-    """Replaces an operator by its layer. What the layer absorbs is copied, and dropped later if unused."""
-    reason = cpu_reason(last)
-    if reason is not None:
+    def gather(self, last: NpuOp) -> tuple[Fused, str | None]:
+        """What the layer that ends in an operator holds, and why it stays on the CPU, if it does."""
+        if (reason := cpu_reason(last)) is None:
+            return fuse(last), None
         _require_cpu_kernel(last, reason)
-        constants = {
-            at: Fused(v.owner, {}) for at, v in enumerate(last.operands) if isinstance(v.owner, ConstOp)
-        }
-        fused = Fused(last, constants)
-    else:
-        fused = fuse(last)
+        return with_constants(last, range(len(last.operands))), reason
+
+
+def with_constants(op: NpuOp, operands: Iterable[int]) -> Fused:
+    """An operator with those of some operands that are constant."""
+    owners = {at: op.operands[at].owner for at in operands}
+    return Fused(op, {at: Fused(owner, {}) for at, owner in owners.items() if isinstance(owner, ConstOp)})
+
+
+def _wrap(last: NpuOp, gather: Gather) -> LayerOp:
+    """Replaces an operator by its layer. What the layer absorbs is copied, and dropped later if unused."""
+    fused, reason = gather(last)
     body, arguments, copies = Block(), dict[SSAValue, SSAValue](), dict[tuple[object, ...], SSAValue]()
 
     def argument(value: SSAValue) -> SSAValue:
@@ -106,7 +113,7 @@ def _readers(value: SSAValue) -> Iterator[Operation]:
             yield use.operation
 
 
-def _copy_outputs(function: FuncOp) -> dict[Operation, SSAValue]:
+def _copy_outputs(function: FuncOp, gather: Gather) -> dict[Operation, SSAValue]:
     """Gives each output a layer of its own. Returns the state that each state's copy overwrites."""
     block, returned, overwrites = function.body.block, set[SSAValue](), dict[Operation, SSAValue]()
     states = {
@@ -118,18 +125,18 @@ def _copy_outputs(function: FuncOp) -> dict[Operation, SSAValue]:
         origin = _origin(value)
         if port.state:
             if origin in states.values():  # it is read before any state is overwritten
-                value = _copy(value, port.name, terminator)
-            value = _copy(value, port.name, terminator)
+                value = _copy(value, port.name, terminator, gather)
+            value = _copy(value, port.name, terminator, gather)
             if port.name in states:
                 overwrites[cast(LayerOp, _origin(value).owner)] = states[port.name]
         elif origin in returned or not isinstance(origin.owner, LayerOp):
-            value = _copy(value, port.name, terminator)
+            value = _copy(value, port.name, terminator, gather)
         returned.add(_origin(value))
         terminator.operands[at] = value
     return overwrites
 
 
-def _copy(value: SSAValue, name: str, before: Operation) -> SSAValue:
+def _copy(value: SSAValue, name: str, before: Operation, gather: Gather) -> SSAValue:
     def add(op: NpuOp) -> SSAValue:
         assert before.parent is not None
         op.location = layer_location(name)
@@ -144,7 +151,7 @@ def _copy(value: SSAValue, name: str, before: Operation) -> SSAValue:
         origin = add(ConstOp(array.reshape(as_map(shape)), element_of(origin)))
     copy = SliceOp(reshaped(origin, as_map(shape)), [0] * 4, as_map(shape))
     add(copy)
-    return reshaped(_wrap(copy).result, shape)
+    return reshaped(_wrap(copy, gather).result, shape)
 
 
 def _order(block: Block, overwrites: dict[Operation, SSAValue]) -> None:
