@@ -72,9 +72,7 @@ def _place(op: NpuOp, port: Port, point: InsertPoint) -> SSAValue:
     return Builder(point).insert(op).result
 
 
-def _replace_input(
-    function: FuncOp, index: int, new: Attribute, restore: Callable[[SSAValue], NpuOp]
-) -> None:
+def replace_input(function: FuncOp, index: int, new: Attribute, restore: Callable[[SSAValue], NpuOp]) -> None:
     """Gives an input another type. Its readers get the old type back from a new operator."""
     block, port = function.body.block, input_ports(function)[index]
     restored = _place(restore(block.insert_arg(new, index)), port, InsertPoint.at_start(block))
@@ -94,7 +92,7 @@ class NhwcEnds(ModulePass):
             for index in inputs:
                 old = function.args[index]
                 new = tensor_type([shape_of(old)[axis] for axis in TO_NHWC], element_of(old))
-                _replace_input(function, index, new, lambda value: TransposeOp(value, TO_NCHW))
+                replace_input(function, index, new, lambda value: TransposeOp(value, TO_NCHW))
             results, ports, end = returned(function), output_ports(function), before_return(function)
             for index in outputs:
                 results[index] = _place(TransposeOp(results[index], TO_NHWC), ports[index], end)
@@ -180,7 +178,7 @@ def retype_input(function: FuncOp, index: int, port: Port, wanted: EndType) -> N
     agree = len(converts) == len(readers) and len({element_of(op.result) for op in converts}) == 1
     codes = converts[0].result if is_float(old) and agree else old
     new = tensor_type(shape_of(old), _stored_as(codes, wanted, f"input {port.name!r}"))
-    _replace_input(function, index, new, lambda value: ConvertOp(value, element))
+    replace_input(function, index, new, lambda value: ConvertOp(value, element))
     for op in converts:
         builder = Builder(InsertPoint.before(op))
         direct = convert(builder, function.args[index], element_of(op.result), op.output.data)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import io
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
 
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
+from rabbet.frontend.arrays import read_arrays
 from rabbet.sim.tensors import Port
 
 
@@ -26,7 +25,7 @@ class Batch(NamedTuple):
 
 def read_batch(path: Path, ports: Sequence[Port]) -> Batch:
     """Arrays match inputs by name, or else by position. Arrays beyond those, such as labels, are ignored."""
-    arrays = _matched(_read(path), ports, path)
+    arrays = _matched(read_arrays(path), ports, path)
     stacks = [_stack(array, port) for array, port in zip(arrays, ports, strict=True)]
     counts = {len(stack) for stack in stacks}
     if len(counts) != 1 or 0 in counts:
@@ -47,16 +46,6 @@ def archive(ports: Sequence[Port], arrays: Sequence[Array]) -> bytes:
             with file.open(zipfile.ZipInfo(f"{unique}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array)
     return buffer.getvalue()
-
-
-def _read(path: Path) -> dict[str, Array]:
-    data = path.read_bytes()
-    try:
-        loaded = np.load(io.BytesIO(data))
-        arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError) as error:
-        raise RabbetError(f"{path} is not an intact .npz or .npy file of numbers") from error
-    return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
 
 
 def _matched(arrays: dict[str, Array], ports: Sequence[Port], path: Path) -> list[Array]:
@@ -81,12 +70,23 @@ def _stack(array: Array, port: Port) -> Array:
         )
     if array.dtype.kind == port.dtype.kind == "f":
         array = array.astype(port.dtype)
+    q = port.quantization
+    quantized = (q.scales, q.zero_points) != ((1,), (0,))
+    if array.dtype != port.dtype and not quantized and array.dtype.kind in "iuf":
+        array = _same_numbers(array, port)
     if array.dtype != port.dtype:
-        q = port.quantization
-        quantized = (q.scales, q.zero_points) != ((1,), (0,))
         how = (
             f"; quantise it with the scale {q.scales[0]:.9g} and the zero point {q.zero_points[0]}"
             * quantized
         )
         raise RabbetError(f"input {port.name!r} must be {port.dtype}, not {array.dtype}{how}")
     return array.reshape(1 if array.shape == port.shape else len(array), *port.shape)
+
+
+def _same_numbers(array: Array, port: Port) -> Array:
+    """Numbers without a scale may come in any type, so long as the input's own holds them."""
+    with np.errstate(invalid="ignore"):
+        stored = array.astype(port.dtype)
+    if port.dtype.kind != "f" and (lost := array[stored != array]).size:
+        raise RabbetError(f"input {port.name!r} must be {port.dtype}, which cannot hold {lost[0]}")
+    return stored

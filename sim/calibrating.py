@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
-from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.npu.base import ArithmeticOp, layer_name
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import is_float, quantization_of, shape_of
@@ -30,7 +30,8 @@ class Prepared(NamedTuple):
 
 def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = None) -> Prepared:
     """A TFLite or ONNX model as an npu module. `calibration` is a file such as `rabbet run` takes."""
-    module, errors = import_model(source, recipe), []
+    # With samples, the input's type is that of its codes, which do not exist yet.
+    module, errors = import_model(source, replace(recipe, input_type=None) if calibration else recipe), []
     if calibration is not None:
         main = functions(ready_to_calibrate(module))[0]
         inputs = zip(main.args, input_ports(main), strict=True)
@@ -44,7 +45,11 @@ def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = Non
 
 
 def require_quantized(module: ModuleOp) -> None:
-    """Refuses a model whose every layer with weights is float: an integer NPU would have nothing to do."""
+    """Refuses what an integer NPU cannot rescale, and a model whose every layer with weights is float."""
+    for op in module.walk():
+        if isinstance(op, ArithmeticOp) and op.output.data.offsets:
+            message = "the NPU has no RequantShift whose `add` is not 0; compile for a target that runs C"
+            raise RabbetError(message, layer_name(op))
     layers = [op for op in module.walk() if isinstance(op, WeightedOp)]
     if layers and all(is_float(op.result) for op in layers):
         raise RabbetError(

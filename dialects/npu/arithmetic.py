@@ -67,15 +67,17 @@ class Scaling(NamedTuple):
             return self
         return Scaling(self.multipliers[part], self.shifts[part], self.rounding)
 
-    def apply(self, values: ArrayLike) -> Array:
-        """Integers times the factor, rounded. The result saturates at 64 bits."""
+    def apply(self, values: ArrayLike, offsets: tuple[int, ...] = ()) -> Array:
+        """Integers times the factor, rounded. Any offsets join the products. It saturates at 64 bits."""
         integers = np.asarray(values, np.int64)
         largest = max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
         lifted = [m << max(-shift, 0) for m, shift in zip(self.multipliers, self.shifts, strict=True)]
-        fits = largest * max(map(abs, lifted)) + 2 ** max(*self.shifts, 1) // 2 < 2**63 - 2**30
+        widest = largest * max(map(abs, lifted)) + max(map(abs, offsets), default=0)
+        fits = widest + 2 ** max(*self.shifts, 1) // 2 < 2**63 - 2**30
         dtype = np.int64 if fits else object  # Python's integers are slow, but have no limit
         multipliers, shifts = np.array(lifted, dtype), np.maximum(self.shifts, 0).astype(dtype)
-        scaled = shift_right(np.atleast_1d(integers) * multipliers, shifts, self.rounding)
+        products = np.atleast_1d(integers) * multipliers + np.array(offsets or 0, dtype)
+        scaled = shift_right(products, shifts, self.rounding)
         scaled = scaled if fits else np.clip(scaled, -(2**63), 2**63 - 1).astype(np.int64)
         return scaled.reshape(()) if integers.ndim == 0 and scaled.size == 1 else scaled
 

@@ -93,6 +93,8 @@ class Output(Record, frozen=True):
     multipliers: tuple[int, ...] = ()
     """With `shifts`, the factor `multiplier / 2**shift`: one, or one per channel."""
     shifts: tuple[int, ...] = ()
+    offsets: tuple[int, ...] = ()
+    """If any, one for each multiplier: added to the product before it is shifted."""
 
     @classmethod
     def scaled_by(cls, scaling: Scaling, min: int | None = None, max: int | None = None) -> Output:
@@ -178,9 +180,9 @@ class ArithmeticOp(NpuOp):
         """Takes an accumulator, or some channels of it, through the output stage."""
         if is_float(self.result):
             return self.clamp(total)
-        return self.clamp(
-            self.scaling().channels(channels).apply(total) + quantization_of(self.result).zero_point
-        )
+        offsets = self.output.data.offsets
+        scaled = self.scaling().channels(channels).apply(total, offsets[channels] if offsets[1:] else offsets)
+        return self.clamp(scaled + quantization_of(self.result).zero_point)
 
     def mixes_floats_and_integers(self) -> bool:
         return any(is_float(operand) != is_float(self.result) for operand in self.operands)
@@ -197,6 +199,10 @@ class ArithmeticOp(NpuOp):
             require(are_codes, f"the range [{low}, {high}] is not in codes of {storage}")
         if output.multipliers or output.shifts:
             self._verify_factor(output.multipliers, output.shifts)
+        if offsets := output.offsets:
+            count = len(output.multipliers)
+            require(len(offsets) == count, f"{count} multipliers come with {len(offsets)} offsets")
+            require(min(offsets) >= -(2**31) and max(offsets) < 2**31, "an offset must fit 32 bits")
 
     def _verify_factor(self, multipliers: Sequence[int], shifts: Sequence[int]) -> None:
         require(not any(map(is_float, (*self.operands, self.result))), "floats take no multipliers")

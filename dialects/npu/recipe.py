@@ -10,7 +10,7 @@ from xdsl.irdl import irdl_attr_definition
 from rabbet.dialects.record import Record, RecordAttr
 
 Precision = Literal["int8", "int16x8"]
-EndType = Literal["int8", "uint8", "int16", "float32"]
+EndType = Literal["int8", "uint8", "int16", "int32", "float32"]
 
 RECIPE_METADATA = "rabbet.recipe"
 """Under this name a compiled file holds its recipe as JSON, so that a check can repeat it."""

@@ -106,10 +106,14 @@ class Builder:
         pieces = {run: self.slice(x, {axis: run}) for run in dict.fromkeys(runs)}
         return self.concat([pieces[run] for run in runs], axis)
 
-    def binary(self, kind: type[BinaryOp], lhs: Tensor | float, rhs: Tensor | float) -> SSAValue:
+    def aligned(self, lhs: Tensor | float, rhs: Tensor | float) -> tuple[SSAValue, SSAValue]:
+        """Two operands of arithmetic, at one rank."""
         left, right = self.real(lhs), self.real(rhs)
         rank = max(len(shape_of(left)), len(shape_of(right)))
-        return self.emit(kind(self.with_rank(left, rank), self.with_rank(right, rank), f32))
+        return self.with_rank(left, rank), self.with_rank(right, rank)
+
+    def binary(self, kind: type[BinaryOp], lhs: Tensor | float, rhs: Tensor | float) -> SSAValue:
+        return self.emit(kind(*self.aligned(lhs, rhs), f32))
 
     def add(self, lhs: Tensor | float, rhs: Tensor | float) -> SSAValue:
         return self.binary(AddOp, lhs, rhs)

@@ -33,8 +33,12 @@ from rabbet.frontend.onnx.qoperator import FORMS, expand_qoperator, operator_nam
 
 _NEVER_FOLDED = ("DequantizeLinear", "Random", "Bernoulli", "Multinomial", "Dropout")
 """Weights must keep their codes, and chance is no constant."""
-_ALSO_MICROSOFT = ("QuantizeLinear", "DequantizeLinear", "Gelu")
-"""Operators that onnxruntime repeats in its own domain, for opsets that lack them or their types."""
+_OTHER_DOMAINS = {
+    "com.microsoft": ("QuantizeLinear", "DequantizeLinear", "Gelu"),
+    "PACTOps": ("RequantShift",),
+    "ai.onnx.contrib": ("RequantShift",),
+}
+"""Operators that onnxruntime and Deeploy's exporters also write in a domain of their own."""
 
 
 def import_onnx(
@@ -58,6 +62,7 @@ class _Importer:
         needed = needed_nodes(self.graph, self.outputs)
         self.nodes = [plain for node in needed for plain in expand_qoperator(node)]
         self.read = {*self.outputs, *(name for node in self.nodes for name in node.input)}
+        self.operators = {node.op_type for node in self.nodes}
         self.block = Block()
         self.tensors: dict[str, Tensor] = {}
 
@@ -112,7 +117,7 @@ class _Importer:
 
     def node(self, proto: NodeProto) -> Node:
         inputs = [self.tensors.get(name) for name in proto.input]
-        return Node(self.block, node_name(proto), proto, inputs, self.opsets.get("", 0))
+        return Node(self.block, node_name(proto), proto, inputs, self.opsets.get("", 0), self.operators)
 
     def fold(self, node: NodeProto) -> bool:
         """Computes a node now if all that it reads is constant."""
@@ -139,7 +144,7 @@ class _Importer:
 
     def convert(self, proto: NodeProto) -> None:
         standard = proto.domain in ("", "ai.onnx")
-        known = standard or (proto.domain == "com.microsoft" and proto.op_type in _ALSO_MICROSOFT)
+        known = standard or proto.op_type in _OTHER_DOMAINS.get(proto.domain, ())
         if proto.op_type.startswith("DynamicQuantize"):
             message = "it finds its scale at run time; compile the float model with --calibrate instead"
             raise RabbetError(f"{proto.op_type} is not supported: {message}", node_name(proto))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.base import ConstOp
@@ -22,6 +22,7 @@ class Node(Builder):
     proto: NodeProto
     inputs: Sequence[Tensor | None]
     opset: int
+    model_operators: Set[str]
     unread: dict[str, Any] = field(init=False)
     """Attributes that nothing has asked for. Any that is left over refuses the node."""
 
@@ -31,6 +32,8 @@ class Node(Builder):
     def attribute(self, name: str, default: Any = None) -> Any:
         """May be asked for once."""
         value = self.unread.pop(name, default)
+        if isinstance(value, TensorProto):
+            return numpy_helper.to_array(value)
         return value.decode() if isinstance(value, bytes) else value
 
     def ignore(self, *names: str) -> None:

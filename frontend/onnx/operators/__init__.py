@@ -1,6 +1,7 @@
 """One function for each ONNX operator. Importing a module here registers its functions."""
 
 from rabbet.frontend.onnx.operators import (
+    deeploy,
     elementwise,
     movement,
     products,
@@ -12,6 +13,7 @@ from rabbet.frontend.onnx.operators import (
 )
 
 __all__ = [
+    "deeploy",
     "elementwise",
     "movement",
     "products",

@@ -18,8 +18,9 @@ from rabbet.dialects.npu.elementwise import (
     PReluOp,
     SubOp,
 )
+from rabbet.dialects.npu.real import DivideOp, PowerOp, RoundOp, Toward
 from rabbet.dialects.npu.types import dtype_of, is_float
-from rabbet.frontend.onnx.builder import Tensor, Unsupported, refuse_unless
+from rabbet.frontend.onnx.builder import Tensor, refuse_unless
 from rabbet.frontend.onnx.node import Node, imports
 
 _BINARY: dict[str, type[BinaryOp]] = {
@@ -31,6 +32,7 @@ _BINARY: dict[str, type[BinaryOp]] = {
     "Sub": SubOp,
     "Sum": AddOp,
 }
+_ROUNDINGS = {"Ceil": Toward.UP, "Floor": Toward.DOWN, "Round": Toward.NEAREST}
 CURVES = {
     "Abs": Curve.ABS,
     "Exp": Curve.EXP,
@@ -56,36 +58,52 @@ def mean(node: Node) -> SSAValue:
 
 @imports("Div")
 def divide(node: Node) -> SSAValue:
-    return node.mul(node.real(node.tensor(0)), _reciprocal(node, node.tensor(1)))
+    node.ignore("Delta", "eps", "eta")  # Deeploy's exporter leaves those of its integer division on floats
+    return _quotient(node, node.tensor(0), node.tensor(1))
 
 
 @imports("Reciprocal")
 def reciprocal(node: Node) -> Tensor:
-    return _reciprocal(node, node.tensor(0))
+    inverse = _reciprocal(node, node.tensor(0))
+    return _quotient(node, 1.0, node.tensor(0)) if inverse is None else inverse
 
 
-def _reciprocal(node: Node, x: Tensor) -> Tensor:
+def _quotient(node: Node, lhs: Tensor | float, rhs: Tensor) -> SSAValue:
+    """A product where it can be, since that folds into weights and can be quantised."""
+    # Where a model rounds to whole numbers, the last bit of a quotient can change its result.
+    inverse = _reciprocal(node, rhs) if node.model_operators.isdisjoint(_ROUNDINGS) else None
+    return node.emit(DivideOp(*node.aligned(lhs, rhs))) if inverse is None else node.mul(lhs, inverse)
+
+
+def _reciprocal(node: Node, x: Tensor) -> Tensor | None:
     if isinstance(x, SSAValue) and isinstance(root := x.owner, ActivateOp):
         if root.activation.data.curve == Curve.SQRT:
             return node.activate(root.input, Curve.RSQRT)
     elif (known := node.known(x)) is not None and known.all():
         return np.asarray(1 / known, known.dtype)
-    raise Unsupported("a divisor that is neither a square root nor a constant other than 0")
+    return None
 
 
 @imports("Pow")
 def power(node: Node) -> SSAValue:
-    x, exponents = node.real(node.tensor(0)), node.constant(1)
-    refuse_unless(exponents.size == 1, "several exponents")
+    x, exponents = node.real(node.tensor(0)), node.known(node.tensor(1))
+    if exponents is None or exponents.size > 1 or exponents.item() not in (-0.5, 0.5, 1, 2, 3, 4):
+        raised_to = node.tensor(1) if exponents is None else exponents.astype(np.float32)
+        return node.emit(PowerOp(*node.aligned(x, raised_to)))
     x, exponent = node.with_rank(x, max(node.rank, exponents.ndim)), exponents.item()
     if abs(exponent) == 0.5:
         return node.activate(x, Curve.SQRT if exponent > 0 else Curve.RSQRT)
-    refuse_unless(exponent in (1, 2, 3, 4), f"the exponent {exponent}")
     return reduce(node.mul, [x] * int(exponent))
+
+
+@imports(*_ROUNDINGS)
+def to_whole_number(node: Node) -> SSAValue:
+    return node.emit(RoundOp(node.real(node.tensor(0)), _ROUNDINGS[node.proto.op_type]))
 
 
 @imports(*CURVES)
 def curve(node: Node) -> SSAValue:
+    node.ignore("one_over_six", "three", "six")  # Deeploy's exporter leaves these on a float HardSwish
     return node.activate(node.input(), CURVES[node.proto.op_type])
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.types import shape_of
+from rabbet.dialects.npu.types import element_of, shape_of
+from rabbet.dialects.npu.whole import UNSCALED
 from rabbet.dialects.npu.windows import MatMulOp
 from rabbet.frontend.onnx.node import Node, imports
 
@@ -36,9 +37,10 @@ def _product(node: Node, lhs: SSAValue, rhs: SSAValue) -> SSAValue:
     if len(shape_of(lhs)) == 1:
         row = _product(node, node.reshape(lhs, (1, -1)), rhs)
         return node.reshape(row, (*shape_of(row)[:-2], shape_of(row)[-1]))
+    if element_of(lhs) == element_of(rhs) == i32:
+        # ONNX leaves an overflow open, and here it saturates.
+        rank = max(len(shape_of(lhs)), len(shape_of(rhs)))
+        return node.emit(MatMulOp(node.with_rank(lhs, rank), node.with_rank(rhs, rank), i32, UNSCALED))
     if len(shape_of(rhs)) == 2 and node.known(rhs) is not None:
         return node.dense(lhs, node.transpose(rhs, (1, 0)))
-    rank = max(len(shape_of(lhs)), len(shape_of(rhs)))
-    return node.emit(
-        MatMulOp(node.with_rank(node.real(lhs), rank), node.with_rank(node.real(rhs), rank), f32)
-    )
+    return node.emit(MatMulOp(*node.aligned(lhs, rhs), f32))

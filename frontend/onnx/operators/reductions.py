@@ -64,7 +64,9 @@ def _drop_axes(node: Node, x: SSAValue, axes: Sequence[int]) -> SSAValue:
 def softmax(node: Node) -> SSAValue:
     x = node.real(node.input())
     along_last = _softmax if node.proto.op_type == "Softmax" else _log_softmax
-    axis = node.axis(node.attribute("axis", -1 if node.opset >= 13 else 1))
+    # A model with Deeploy's operators has Deeploy's meaning: the last axis, whatever the opset.
+    is_deeploys = not node.model_operators.isdisjoint(("RequantShift", "RMSNorm"))
+    axis = node.axis(node.attribute("axis", -1 if node.opset >= 13 or is_deeploys else 1))
     if node.opset >= 13 or axis == node.rank - 1:
         return node.move_axis(along_last(node, node.move_axis(x, axis, -1)), -1, axis)
     # Older opsets normalise over all the axes from `axis` on.
@@ -84,24 +86,54 @@ def _log_softmax(node: Node, x: SSAValue) -> SSAValue:
 
 @imports("LayerNormalization")
 def layer_normalization(node: Node) -> list[SSAValue]:
-    node.ignore("stash_type")
-    standard, *statistics = _standardized(node, range(node.axis(node.attribute("axis", -1)), node.rank))
+    standard, *statistics = _standardized(node, node.input(), _trailing_axes(node))
     scaled = node.mul(standard, node.tensor(1))
     return [scaled if (bias := node.optional(2)) is None else node.add(scaled, bias), *statistics]
 
 
+@imports("RMSNormalization")
+def rms_normalization(node: Node) -> SSAValue:
+    x = node.input()
+    factor = inverse_rms(node, x, _trailing_axes(node), node.attribute("epsilon", 1e-5))
+    return node.mul(node.mul(x, factor), node.tensor(1))
+
+
 @imports("InstanceNormalization")
 def instance_normalization(node: Node) -> SSAValue:
-    gain, bias = (node.reshape(node.input(index), (-1, *[1] * (node.rank - 2))) for index in (1, 2))
-    standard, _, _ = _standardized(node, range(2, node.rank))
-    return node.add(node.mul(standard, gain), bias)
+    return _with_gain_and_bias(node, _standardized(node, node.input(), range(2, node.rank))[0])
 
 
-def _standardized(node: Node, axes: Sequence[int]) -> tuple[SSAValue, SSAValue, SSAValue]:
-    """The input with mean 0 and deviation 1; its former mean; and one over its former deviation."""
-    x = node.real(node.input())
-    mean = node.emit(MeanOp(x, axes, f32))
+@imports("GroupNormalization")
+def group_normalization(node: Node) -> SSAValue:
+    node.ignore("stash_type")
+    x = node.input()
+    groups = node.reshape(x, (shape_of(x)[0], node.attribute("num_groups"), -1))
+    standard = _standardized(node, groups, [2])[0]
+    if node.opset < 21:  # gain and bias were per group at first
+        return node.reshape(_with_gain_and_bias(node, standard), shape_of(x))
+    return _with_gain_and_bias(node, node.reshape(standard, shape_of(x)))
+
+
+def _trailing_axes(node: Node) -> range:
+    node.ignore("stash_type")
+    return range(node.axis(node.attribute("axis", -1)), node.rank)
+
+
+def _with_gain_and_bias(node: Node, x: SSAValue) -> SSAValue:
+    """Both run along axis 1."""
+    gain, bias = (node.reshape(node.input(index), (-1, *[1] * (len(shape_of(x)) - 2))) for index in (1, 2))
+    return node.add(node.mul(x, gain), bias)
+
+
+def _standardized(node: Node, x: SSAValue, axes: Sequence[int]) -> tuple[SSAValue, SSAValue, SSAValue]:
+    """The tensor with mean 0 and deviation 1; its former mean; and one over its former deviation."""
+    mean = node.emit(MeanOp(node.real(x), axes, f32))
     centred = node.binary(SubOp, x, mean)
-    variance = node.emit(MeanOp(node.mul(centred, centred), axes, f32))
-    factor = node.activate(node.add(variance, node.attribute("epsilon", 1e-5)), Curve.RSQRT)
+    factor = inverse_rms(node, centred, axes, node.attribute("epsilon", 1e-5))
     return node.mul(centred, factor), mean, factor
+
+
+def inverse_rms(node: Node, x: SSAValue, axes: Sequence[int], epsilon: float) -> SSAValue:
+    """One over the root of the mean square."""
+    mean_square = node.emit(MeanOp(node.mul(x, x), axes, f32))
+    return node.activate(node.add(mean_square, epsilon), Curve.RSQRT)

@@ -47,7 +47,7 @@ def _binary(op: BinaryOp, speller: Speller, *operands: int) -> int:
 def _convert(op: ConvertOp, speller: Speller, x: int) -> int:
     element, source, target = element_of(op.result), quantization_of(op.input), quantization_of(op.result)
     given = op.scaling() if op.output.data.multipliers and source.storage == target.storage else None
-    if given == UNIT and source.zero_point == target.zero_point:
+    if given == UNIT and not op.output.data.offsets and source.zero_point == target.zero_point:
         x = speller.copy(x, shape_of(op.result), element)
     elif not isinstance(element_of(op.input), QuantizedType) and _holds_every_code(op):
         x = speller.emit("CAST", [x], None, element)

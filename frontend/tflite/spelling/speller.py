@@ -151,6 +151,8 @@ def spell(op: Operation, speller: Speller, *operands: int) -> int:
 
 def require_implied_scaling(op: ArithmeticOp) -> None:
     output = op.output.data
+    if output.offsets:
+        raise Unspellable("a builtin adds nothing between its multiplier and its shift")
     if (output.multipliers or output.rounding) and not is_float(op.result):
         implied = op.implied_scaling()
         if implied is not None and (given := op.scaling()) != implied:
