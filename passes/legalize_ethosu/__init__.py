@@ -26,18 +26,10 @@ from rabbet.passes.legalize_ethosu.reshapes import LookUpBeforeReshape
 from rabbet.passes.legalize_ethosu.tables import Tabulate
 from rabbet.passes.rewriting import apply_patterns
 
-RULES = rules_in(
-    movement,
-    elementwise,
-    curves_16,
-    windows,
-    convolution,
-    products,
-    reductions,
-    softmax,
-    resize,
-    approximations,
+EXACT_RULES = rules_in(
+    movement, elementwise, curves_16, windows, convolution, products, reductions, softmax, resize
 )
+APPROXIMATE_RULES = rules_in(approximations)
 
 
 @dataclass(frozen=True)
@@ -53,5 +45,10 @@ class LegalizeEthosu(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # Going backwards, an operator meets its producers as the user wrote them, and can absorb them.
         apply_patterns(op, Tabulate(), repeat=False, backwards=True)
-        apply_patterns(op, Decompose(RULES, self.allow_approximate), repeat=False, backwards=True)
+        apply_patterns(
+            op,
+            Decompose(EXACT_RULES + APPROXIMATE_RULES, self.allow_approximate),
+            repeat=False,
+            backwards=True,
+        )
         apply_patterns(op, MergeReshapes(), DropIdleMove(), LookUpBeforeReshape())

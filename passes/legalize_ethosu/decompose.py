@@ -22,15 +22,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
-from rabbet.targets.ethosu.limits import (
-    CPU_REASON,
-    ERROR_STEPS,
-    KERNEL_LIMITS,
-    PRECONDITIONS,
-    Limit,
-    complaint,
-    exact_form,
-)
+from rabbet.targets.ethosu.limits import CPU_REASON, ERROR_STEPS, KERNEL_LIMITS, Limit, complaint, exact_form
+from rabbet.targets.ethosu.preconditions import PRECONDITIONS
 
 Rewrite = Callable[[Any, "Emitter"], SSAValue | None]
 
@@ -67,6 +60,7 @@ class Emitter:
 
     rules: tuple[Rule, ...]
     ops: list[NpuOp] = field(default_factory=list)
+    reshaped: dict[tuple[SSAValue | int, ...], SSAValue] = field(default_factory=dict)
     error_steps: int = 0
     """How far the result may lie from the exact one."""
 
@@ -119,7 +113,9 @@ class Emitter:
             return value
         if (array := constant_of(value)) is not None:
             return self.const(array.reshape(shape), element_of(value))
-        return self(ReshapeOp(value, shape))
+        if (key := (value, *shape)) not in self.reshaped:
+            self.reshaped[key] = self(ReshapeOp(value, shape))
+        return self.reshaped[key]
 
     def take(self, value: SSAValue, axis: int, indices: range) -> SSAValue:
         """A slice along one axis."""

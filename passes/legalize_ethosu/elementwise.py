@@ -122,7 +122,7 @@ def convert_32(op: ConvertOp, emit: Emitter) -> SSAValue | None:
     """Pools take no int32, and int32 arithmetic has no factor: it becomes a product with a constant."""
     x, scaling, element = op.input, op.scaling(), element_of(op.result)
     low, high = map(int, op.bounds())
-    if dtype_of(x) != np.int32 and dtype_of(op.result) != np.int32:
+    if not limits.conversion_32.broken_by(op):
         return None
     if scaling.multiplier == 1 or is_unit(scaling):
         return emit(AddOp(x, number(emit, 0, x), element, pinned(op)))

@@ -16,9 +16,8 @@ from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, shape_of
 from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, Window
 from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
-from rabbet.targets.ethosu.limits import LONGEST_AXIS, is_map
+from rabbet.targets.ethosu.limits import LONGEST_AXIS, SWAP_ROWS_AND_COLUMNS, channel_step, is_map
 
-SWAP_ROWS_AND_COLUMNS = (0, 2, 1, 3)
 BRICK = 16
 """The hardware moves this many channels at once."""
 WEAVE = 8
@@ -54,7 +53,7 @@ def slice_any_rank(op: SliceOp, emit: Emitter) -> SSAValue | None:
     cuts = {axis: taken for axis, taken in enumerate(op.indices()) if taken != range(full[axis])}
     if not cuts:
         return op.input
-    if _has_three_axes(full) and (shape[-1] == 1 or op.indices()[-1].step == 1):
+    if _has_three_axes(full) and not channel_step.broken_by(op):
         if is_map(full):
             return None
         start, step = _on_last_three(op.start.get_values(), 0), _on_last_three(op.step.get_values(), 1)

@@ -16,7 +16,7 @@ from rabbet.passes.legalize_ethosu.convolution import Filter, centered_weights
 from rabbet.passes.legalize_ethosu.decompose import Emitter, constant, rule
 from rabbet.passes.legalize_ethosu.elementwise import UNSCALED, pinned
 from rabbet.passes.legalize_ethosu.movement import as_map
-from rabbet.targets.ethosu.limits import has_weights
+from rabbet.targets.ethosu.preconditions import has_weights
 
 
 @rule(FullyConnectedOp, MatMulOp)

@@ -22,15 +22,6 @@ from rabbet.passes.legalize_ethosu.movement import as_map
 from rabbet.targets.ethosu import limits
 
 
-def _as_window(op: ReduceOp) -> tuple[int, int] | None:
-    """The pooling window that covers the reduced axes, if there is one."""
-    shape, axes = shape_of(op.input), op.axes.get_values()
-    if not limits.is_map(shape) or 3 in axes:
-        return None
-    height, width = (shape[axis] if axis in axes else 1 for axis in (1, 2))
-    return (height, width) if limits.fits_pool(height, width) else None
-
-
 def _along_width(emit: Emitter, op: ReduceOp, last: bool = False) -> SSAValue:
     """The input as `[1, before, reduced, after]`. With `last`, nothing comes after."""
     shape = shape_of(op.input)
@@ -66,7 +57,7 @@ def sum_any_axes(op: SummingOp, emit: Emitter) -> SSAValue | None:
     """The reduced axes become the width of an average pool or, if they come last, the channels of a sum."""
     shape, axes, element = shape_of(op.input), op.axes.get_values(), element_of(op.result)
     wide = dtype_of(op.input) == np.int32  # which only the sum over channels reads
-    if _as_window(op) and not wide:
+    if limits.reduced_window(op) and not wide:
         return None
     if op.count() > limits.LONGEST_AXIS:
         return _sum_in_two_steps(op, emit)
@@ -94,7 +85,7 @@ def _sum_in_two_steps(op: SummingOp, emit: Emitter) -> SSAValue:
 @rule(ReduceMaxOp)
 def pool_the_maximum(op: ReduceMaxOp, emit: Emitter) -> SSAValue:
     """The reduced axes become the window of a max pool."""
-    size = _as_window(op)
+    size = limits.reduced_window(op)
     image = op.input if size else _along_width(emit, op)
     pooled = emit(MaxPoolOp(image, Window(size or (1, op.count())), op.output.data))
     return emit.reshape(pooled, shape_of(op.result))

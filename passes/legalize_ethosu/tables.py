@@ -17,7 +17,8 @@ from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of, shape_of
 from rabbet.passes.legalize_ethosu.decompose import constant
 from rabbet.targets.ethosu.functions import only_shifts
-from rabbet.targets.ethosu.limits import exact_form, same_width, storage
+from rabbet.targets.ethosu.limits import exact_form
+from rabbet.targets.ethosu.preconditions import same_width, storage
 
 ENTRIES = ("int8", "uint8", "int16")
 TABLE_PAYS_FROM = 512

@@ -17,7 +17,8 @@ from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.types import dtype_of, quantization_of
 from rabbet.dialects.npu.windows import ConvolutionOp, PoolOp
 from rabbet.targets.ethosu.functions import only_shifts, scalar_of
-from rabbet.targets.ethosu.limits import CPU_REASON, KERNEL_LIMITS, PRECONDITIONS, complaint
+from rabbet.targets.ethosu.limits import CPU_REASON, KERNEL_LIMITS, complaint
+from rabbet.targets.ethosu.preconditions import PRECONDITIONS
 
 MOST_KERNELS = 16
 """Beyond this, nested joins that repeat an input are cheaper as separate layers."""

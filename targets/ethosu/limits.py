@@ -1,7 +1,7 @@
 """What an Ethos-U55 or U65 can run. Each limit is at once a check, a message and a line of the manual.
 
-A limit's function returns the offending value, or None. `PRECONDITIONS` hold before an operator
-is rewritten at all. `KERNEL_LIMITS` hold for what the rewrites leave.
+A limit's function returns the offending value, or None. The limits here hold for what the rewrites
+leave; those that no rewrite gets round are in `preconditions`.
 """
 
 from __future__ import annotations
@@ -15,23 +15,19 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.arithmetic import centered, code_range
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of
 from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, BinaryOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp, ShiftOp
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
-from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
-from rabbet.dialects.npu.reductions import ExtremeOp, MeanOp, SoftmaxOp, SummingOp, SumOp
-from rabbet.dialects.npu.softmax import SUM_BITS
+from rabbet.dialects.npu.reductions import MeanOp, ReduceOp, SummingOp, SumOp
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
 from rabbet.dialects.npu.windows import (
     AvgPoolOp,
     ConvolutionOp,
     ConvOp,
     DepthwiseOp,
-    FullyConnectedOp,
-    MatMulOp,
     PoolOp,
     WeightedOp,
     Window,
@@ -53,10 +49,8 @@ MOST_PADDING = 127
 LARGEST_WEIGHT = 255
 LARGEST_WEIGHT_SUM = 127 * 65536
 LARGEST_AVERAGED_SUM = 2**29
-MOST_CLASSES = {1: 2**SUM_BITS - 1, 2: 2**16 - 1}
-"""By bytes per code, so that a softmax's sum of exponentials fits 32 bits."""
 
-STORAGES = ("int8", "uint8", "int16", "int32")
+SWAP_ROWS_AND_COLUMNS = (0, 2, 1, 3)
 KERNELS: tuple[type[NpuOp], ...] = (
     *KINDS,
     MeanOp,
@@ -85,19 +79,18 @@ class Limit:
         return None if value is None else f"{self.rule}, not {value}"
 
 
-PRECONDITIONS: list[Limit] = []
 KERNEL_LIMITS: list[Limit] = []
 
 
 def complaint(op: NpuOp, limits: Iterable[Limit]) -> str | None:
     """The first of some limits that an operator breaks, as the rule and the value."""
-    for limit in limits:
-        if isinstance(op, limit.operators) and (found := limit.complaint(op)):
+    for one in limits:
+        if isinstance(op, one.operators) and (found := one.complaint(op)):
             return found
     return None
 
 
-def _limit(
+def limit(
     group: list[Limit], rule: str, *operators: type[NpuOp]
 ) -> Callable[[Callable[[Any], object]], Limit]:
     def register(offence: Callable[[Any], object]) -> Limit:
@@ -131,7 +124,7 @@ def largest_distance(value: SSAValue) -> int:
     return max(high - min(q.zero_points), max(q.zero_points) - low)
 
 
-def _first(values: Iterable[object]) -> object:
+def first(values: Iterable[object]) -> object:
     return next(iter(values), None)
 
 
@@ -139,77 +132,7 @@ def _pair(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-@_limit(PRECONDITIONS, "the operator must be one that rabbet knows", OpaqueOp)
-def known(op: OpaqueOp) -> object:
-    return op.foreign.data.custom_code or op.foreign.data.builtin
-
-
-@_limit(PRECONDITIONS, "tensors must hold int8, uint8, int16 or int32", NpuOp)
-def storage(op: NpuOp) -> object:
-    return _first(dtype for dtype in map(dtype_of, feature_maps(op)) if dtype.name not in STORAGES)
-
-
-@_limit(PRECONDITIONS, "int32 tensors must have zero point 0", NpuOp)
-def zero_point_32(op: NpuOp) -> object:
-    types = map(quantization_of, feature_maps(op))
-    return _first(q.zero_point for q in types if q.storage == np.int32 and q.zero_point)
-
-
-@_limit(PRECONDITIONS, "the input must have 8 or 16 bits", WeightedOp, MatMulOp, PoolOp, ExtremeOp, SoftmaxOp)
-def narrow_input(op: NpuOp) -> object:
-    return 32 if dtype_of(op.operands[0]).itemsize == 4 else None
-
-
-@_limit(PRECONDITIONS, "both operands must have the same width", BinaryOp)
-def same_width(op: BinaryOp) -> object:
-    lhs, rhs = map(dtype_of, op.operands)
-    return f"{lhs} and {rhs}" if lhs.itemsize != rhs.itemsize else None
-
-
-@_limit(PRECONDITIONS, "weights, biases and tables must be constants", ConvolutionOp, LookupOp)
-def constant_parameters(op: NpuOp) -> object:
-    computed = not all(isinstance(operand.owner, ConstOp) for operand in op.operands[1:])
-    return "computed by the model" if computed else None
-
-
-@_limit(PRECONDITIONS, "the result must have one factor for all channels", BinaryOp, ConvertOp, SummingOp)
-def one_factor(op: ArithmeticOp) -> object:
-    return count if (count := len(op.output.data.multipliers)) > 1 else None
-
-
-@_limit(
-    PRECONDITIONS, f"there must be at most {MOST_CLASSES[1]} classes ({MOST_CLASSES[2]} in int16)", SoftmaxOp
-)
-def classes(op: SoftmaxOp) -> object:
-    count = shape_of(op.input)[-1]
-    return count if count > MOST_CLASSES[dtype_of(op.input).itemsize] else None
-
-
-@_limit(PRECONDITIONS, "a sum must fit 32 bits", SummingOp)
-def sum_size(op: SummingOp) -> object:
-    # Legalisation sums int32 only where it knows the range, and says so by giving the factor.
-    known_range = dtype_of(op.input) == np.int32 and op.output.data.multipliers
-    overflows = op.count() * largest_distance(op.input) > 2**31 and not known_range
-    return f"{op.count()} values of {dtype_of(op.input)}" if overflows else None
-
-
-@_limit(
-    PRECONDITIONS, "a sum of products of two computed tensors must fit 32 bits", MatMulOp, FullyConnectedOp
-)
-def product_size(op: MatMulOp | FullyConnectedOp) -> object:
-    lhs, rhs = op.operands[:2]
-    terms = shape_of(lhs)[-1]
-    overflows = terms * largest_distance(lhs) * largest_distance(rhs) >= 2**31
-    return f"{terms} products of {dtype_of(lhs)}" if overflows and not has_weights(op) else None
-
-
-def has_weights(op: MatMulOp | FullyConnectedOp) -> bool:
-    """Whether a product is by one constant matrix, which a convolution can hold."""
-    matrices = math.prod(shape_of(op.operands[1])[:-2])
-    return matrices == 1 and all(isinstance(operand.owner, ConstOp) for operand in op.operands[1:])
-
-
-@_limit(KERNEL_LIMITS, "the operator must have an exact form in integer kernels", NpuOp)
+@limit(KERNEL_LIMITS, "the operator must have an exact form in integer kernels", NpuOp)
 def exact_form(op: NpuOp) -> object:
     name = op.activation.data.curve if isinstance(op, ActivateOp) else op.name.removeprefix("npu.")
     if isinstance(op, ActivateOp):
@@ -220,12 +143,12 @@ def exact_form(op: NpuOp) -> object:
     return None if native else f"{name} from {dtype_of(op.operands[0])} to {dtype_of(op.result)}"
 
 
-@_limit(KERNEL_LIMITS, "tensors must have shape 1xHxWxC", NpuOp)
+@limit(KERNEL_LIMITS, "tensors must have shape 1xHxWxC", NpuOp)
 def rank(op: NpuOp) -> object:
-    return _first(_pair(shape) for shape in map(shape_of, feature_maps(op)) if not is_map(shape))
+    return first(_pair(shape) for shape in map(shape_of, feature_maps(op)) if not is_map(shape))
 
 
-@_limit(KERNEL_LIMITS, f"no axis may be longer than {LONGEST_AXIS}", ConvolutionOp, PoolOp, SummingOp)
+@limit(KERNEL_LIMITS, f"no axis may be longer than {LONGEST_AXIS}", ConvolutionOp, PoolOp, SummingOp)
 def axis_length(op: NpuOp) -> object:
     sizes = list(shape_of(op.operands[0]))
     if not isinstance(op, ConvolutionOp) and sizes[1] == shape_of(op.result)[1] and not _pads_rows(op):
@@ -238,12 +161,12 @@ def _pads_rows(op: NpuOp) -> bool:
     return isinstance(op, PoolOp) and any(overhang(op, 0))
 
 
-@_limit(KERNEL_LIMITS, f"the stride must be at most {LONGEST_STRIDE}", ConvolutionOp, PoolOp)
+@limit(KERNEL_LIMITS, f"the stride must be at most {LONGEST_STRIDE}", ConvolutionOp, PoolOp)
 def stride(op: ConvolutionOp | PoolOp) -> object:
     return _pair(op.window.data.stride) if max(op.window.data.stride) > LONGEST_STRIDE else None
 
 
-@_limit(
+@limit(
     KERNEL_LIMITS, f"the dilation must be at most {WIDEST_DILATION} (1 for pooling)", ConvolutionOp, PoolOp
 )
 def dilation(op: ConvolutionOp | PoolOp) -> object:
@@ -251,7 +174,7 @@ def dilation(op: ConvolutionOp | PoolOp) -> object:
     return _pair(op.window.data.dilation) if max(op.window.data.dilation) > most else None
 
 
-@_limit(
+@limit(
     KERNEL_LIMITS,
     f"the dilated kernel must be at most {TALLEST_KERNEL} high and {LARGEST_KERNEL} in area",
     ConvolutionOp,
@@ -261,7 +184,7 @@ def kernel_size(op: ConvolutionOp) -> object:
     return _pair((height, width)) if height > TALLEST_KERNEL or height * width > LARGEST_KERNEL else None
 
 
-@_limit(KERNEL_LIMITS, f"the window must be at most {TALLEST_POOL} high and {LARGEST_POOL} in area", PoolOp)
+@limit(KERNEL_LIMITS, f"the window must be at most {TALLEST_POOL} high and {LARGEST_POOL} in area", PoolOp)
 def pool_size(op: PoolOp) -> object:
     size = op.window.data.size
     return None if fits_pool(*size) else _pair(size)
@@ -271,19 +194,19 @@ def fits_pool(height: int, width: int) -> bool:
     return height <= TALLEST_POOL and width <= LONGEST_AXIS and height * width <= LARGEST_POOL
 
 
-@_limit(
+@limit(
     KERNEL_LIMITS, f"padding must be less than the window, and at most {MOST_PADDING}", ConvolutionOp, PoolOp
 )
 def padding(op: ConvolutionOp | PoolOp) -> object:
     window = op.window.data
-    return _first(pad for axis in range(2) for pad in overhang(op, axis) if pad > most_padding(window, axis))
+    return first(pad for axis in range(2) for pad in overhang(op, axis) if pad > most_padding(window, axis))
 
 
 def most_padding(window: Window, axis: int) -> int:
     return min(window.span(axis) - 1, MOST_PADDING)
 
 
-@_limit(
+@limit(
     KERNEL_LIMITS,
     f"a padded average must be over at most {LARGEST_PADDED_AVERAGE}x{LARGEST_PADDED_AVERAGE}",
     AvgPoolOp,
@@ -293,30 +216,28 @@ def padded_average(op: AvgPoolOp) -> object:
     return _pair(size) if padded and max(size) > LARGEST_PADDED_AVERAGE else None
 
 
-@_limit(KERNEL_LIMITS, "the sum of a window must be at most 2^29, to be divided exactly", AvgPoolOp)
+@limit(KERNEL_LIMITS, "the sum of a window must be at most 2^29, to be divided exactly", AvgPoolOp)
 def average_size(op: AvgPoolOp) -> object:
     taps, storage = math.prod(op.window.data.size), dtype_of(op.input)
     overflows = taps * max(map(abs, code_range(storage))) > LARGEST_AVERAGED_SUM
     return f"{taps} values of {storage}" if overflows else None
 
 
-@_limit(KERNEL_LIMITS, "each output must read all input channels, or only its own", ConvOp, DepthwiseOp)
+@limit(KERNEL_LIMITS, "each output must read all input channels, or only its own", ConvOp, DepthwiseOp)
 def groups(op: ConvOp | DepthwiseOp) -> object:
     if isinstance(op, ConvOp):
         return f"{op.groups()} groups" if op.groups() > 1 else None
     return f"a depth multiplier of {op.depth_multiplier()}" if op.depth_multiplier() > 1 else None
 
 
-@_limit(KERNEL_LIMITS, f"weights must lie within {LARGEST_WEIGHT} of their zero point", ConvolutionOp)
+@limit(KERNEL_LIMITS, f"weights must lie within {LARGEST_WEIGHT} of their zero point", ConvolutionOp)
 def weight_range(op: ConvolutionOp) -> object:
     if largest_distance(op.weights) <= LARGEST_WEIGHT:
         return None
     return largest if (largest := int(_magnitudes(op).max())) > LARGEST_WEIGHT else None
 
 
-@_limit(
-    KERNEL_LIMITS, f"one output's weights must sum to at most {LARGEST_WEIGHT_SUM} in size", ConvolutionOp
-)
+@limit(KERNEL_LIMITS, f"one output's weights must sum to at most {LARGEST_WEIGHT_SUM} in size", ConvolutionOp)
 def weight_sum(op: ConvolutionOp) -> object:
     if math.prod(shape_of(op.weights)) // shape_of(op.bias)[0] * LARGEST_WEIGHT <= LARGEST_WEIGHT_SUM:
         return None
@@ -331,14 +252,14 @@ def _magnitudes(op: ConvolutionOp) -> Any:
     return np.moveaxis(sizes, op.channel_axis(), 0).reshape(shape_of(op.bias)[0], -1)
 
 
-@_limit(KERNEL_LIMITS, "the bias must fit 40 bits", ConvolutionOp)
+@limit(KERNEL_LIMITS, "the bias must fit 40 bits", ConvolutionOp)
 def bias_range(op: ConvolutionOp) -> object:
     bias = constant_of(op.bias)
     assert bias is not None
-    return _first(value for value in (int(bias.min()), int(bias.max())) if not -(2**39) <= value < 2**39)
+    return first(value for value in (int(bias.min()), int(bias.max())) if not -(2**39) <= value < 2**39)
 
 
-@_limit(
+@limit(
     KERNEL_LIMITS,
     "the rescaling factor must be positive, with a shift from 0 to 63",
     *(ConvolutionOp, AddOp, SubOp, MulOp, ConvertOp, SummingOp),
@@ -348,10 +269,10 @@ def factor_range(op: ArithmeticOp) -> object:
     if min(multipliers) >= 0 and 0 <= min(shifts) <= max(shifts) <= 63:
         return None
     factors = zip(multipliers, shifts, strict=True)
-    return _first(f"{m * 2.0**-shift:g}" for m, shift in factors if m < 0 or not 0 <= shift <= 63)
+    return first(f"{m * 2.0**-shift:g}" for m, shift in factors if m < 0 or not 0 <= shift <= 63)
 
 
-@_limit(KERNEL_LIMITS, "arithmetic in int32 may rescale only by a shift", AddOp, SubOp, MulOp)
+@limit(KERNEL_LIMITS, "arithmetic in int32 may rescale only by a shift", AddOp, SubOp, MulOp)
 def factor_32(op: ArithmeticOp) -> object:
     if all(dtype_of(value) != np.int32 for value in feature_maps(op)):
         return None
@@ -360,18 +281,40 @@ def factor_32(op: ArithmeticOp) -> object:
     return None if shifts else f"by {scaling.multiplier * 2.0**-scaling.shift:g}"
 
 
-@_limit(KERNEL_LIMITS, "a sum's input must have zero point 0", SummingOp)
+@limit(KERNEL_LIMITS, "a sum must be over the channels, or over a window of 8 or 16 bits", SummingOp)
+def summed_axes(op: SummingOp) -> object:
+    axes, storage = list(op.axes.get_values()), dtype_of(op.input)
+    native = axes == [3] or (reduced_window(op) and storage != np.int32)
+    return None if native else f"axes {axes} of {_pair(shape_of(op.input))} {storage}"
+
+
+def reduced_window(op: ReduceOp) -> tuple[int, int] | None:
+    """The pooling window that covers the reduced axes, if there is one."""
+    shape, axes = shape_of(op.input), op.axes.get_values()
+    if not is_map(shape) or 3 in axes:
+        return None
+    height, width = (shape[axis] if axis in axes else 1 for axis in (1, 2))
+    return (height, width) if fits_pool(height, width) else None
+
+
+@limit(KERNEL_LIMITS, "a sum's input must have zero point 0", SummingOp)
 def summed_zero_point(op: SummingOp) -> object:
     return quantization_of(op.input).zero_point or None
 
 
-@_limit(KERNEL_LIMITS, "an int32 result must keep its whole range", ArithmeticOp)
+@limit(KERNEL_LIMITS, "a conversion must be between 8 and 16 bits", ConvertOp)
+def conversion_32(op: ConvertOp) -> object:
+    source, target = dtype_of(op.input), dtype_of(op.result)
+    return f"{source} and {target}" if np.int32 in (source, target) else None
+
+
+@limit(KERNEL_LIMITS, "an int32 result must keep its whole range", ArithmeticOp)
 def clamp_32(op: ArithmeticOp) -> object:
     clamped = dtype_of(op.result) == np.int32 and op.bounds() != code_range(dtype_of(op.result))
     return list(op.bounds()) if clamped else None
 
 
-@_limit(KERNEL_LIMITS, "an interpolated table must rise or fall by less than 2^15 between entries", LookupOp)
+@limit(KERNEL_LIMITS, "an interpolated table must rise or fall by less than 2^15 between entries", LookupOp)
 def table_slope(op: LookupOp) -> object:
     table = constant_of(op.table)
     if table is None or dtype_of(op.input).itemsize != 2:
@@ -379,7 +322,29 @@ def table_slope(op: LookupOp) -> object:
     return steepest if (steepest := int(np.abs(np.diff(table.astype(int))).max())) >= 2**15 else None
 
 
-@_limit(KERNEL_LIMITS, "one operand must have the result's shape", BinaryOp, ShiftOp)
+@limit(KERNEL_LIMITS, "one operand must have the result's shape", BinaryOp, ShiftOp)
 def broadcast(op: NpuOp) -> object:
     shapes = [shape_of(operand) for operand in op.operands]
     return None if shape_of(op.result) in shapes else " and ".join(map(_pair, shapes))
+
+
+@limit(KERNEL_LIMITS, "a transpose must swap rows and columns", TransposeOp)
+def transpose_order(op: TransposeOp) -> object:
+    return None if (order := op.order.get_values()) == SWAP_ROWS_AND_COLUMNS else f"order {list(order)}"
+
+
+@limit(KERNEL_LIMITS, "a slice must take channels in steps of 1", SliceOp)
+def channel_step(op: SliceOp) -> object:
+    channels = op.indices()[-1]
+    return channels.step if len(channels) > 1 and channels.step != 1 else None
+
+
+@limit(
+    KERNEL_LIMITS,
+    "tensors must be joined along rows or columns, or end to end along channels",
+    ConcatOp,
+    InterleaveOp,
+)
+def joined_axis(op: ConcatOp | InterleaveOp) -> object:
+    axis = op.axis.value.data
+    return None if axis in (1, 2) or (axis == 3 and isinstance(op, ConcatOp)) else f"along axis {axis}"

@@ -1,0 +1,95 @@
+// RUN: rabbet-opt "%s" --split-input-file --verify-diagnostics | filecheck "%s"
+
+// CHECK: a shift reads i32, not i16
+func.func @main(%a: tensor<2xi32>, %b: tensor<2xi16>) {
+  %0 = npu.shift_left %a, %b : (tensor<2xi32>, tensor<2xi16>) -> tensor<2xi32>
+  func.return
+}
+
+// -----
+
+// CHECK: a shift gives integers
+func.func @main(%a: tensor<2xi32>, %b: tensor<2xi32>) {
+  %0 = npu.shift_right %a, %b : (tensor<2xi32>, tensor<2xi32>) -> tensor<2xf32>
+  func.return
+}
+
+// -----
+
+// CHECK: zeros are counted in i32
+func.func @main(%a: tensor<2xi16>) {
+  %0 = npu.leading_zeros %a : (tensor<2xi16>) -> tensor<2xi16>
+  func.return
+}
+
+// -----
+
+// CHECK: a table is indexed by 8 or 16 bits, not int32
+func.func @main(%a: tensor<2xi32>, %b: tensor<256xi8>) {
+  %0 = npu.lookup %a, %b : (tensor<2xi32>, tensor<256xi8>) -> tensor<2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a table for int16 has shape [513], not [256]
+func.func @main(%a: tensor<2xi16>, %b: tensor<256xi16>) {
+  %0 = npu.lookup %a, %b : (tensor<2xi16>, tensor<256xi16>) -> tensor<2xi16>
+  func.return
+}
+
+// -----
+
+// CHECK: the table holds int8, but the result stores uint8
+func.func @main(%a: tensor<2xi8>, %b: tensor<256xi8>) {
+  %0 = npu.lookup %a, %b : (tensor<2xi8>, tensor<256xi8>) -> tensor<2xui8>
+  func.return
+}
+
+// -----
+
+// CHECK: an interpolated table holds int16, not int32
+func.func @main(%a: tensor<2xi16>, %b: tensor<513xi32>) {
+  %0 = npu.lookup %a, %b : (tensor<2xi16>, tensor<513xi32>) -> tensor<2xi32>
+  func.return
+}
+
+// -----
+
+// CHECK: there must be an input
+func.func @main() {
+  %0 = npu.interleave axis 0 : () -> tensor<2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a result of [2] has no axis 1
+func.func @main(%a: tensor<2xi8>) {
+  %0 = npu.interleave %a axis 1 : (tensor<2xi8>) -> tensor<2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: input 0 has shape [1], but its share of the result is [2]
+func.func @main(%a: tensor<1xi8>, %b: tensor<2xi8>) {
+  %0 = npu.interleave %a, %b axis 0 : (tensor<1xi8>, tensor<2xi8>) -> tensor<3xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: interleaving keeps the element type
+func.func @main(%a: tensor<1xi8>, %b: tensor<1xui8>) {
+  %0 = npu.interleave %a, %b axis 0 : (tensor<1xi8>, tensor<1xui8>) -> tensor<2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: codes of int8 cannot be read as uint8
+func.func @main(%a: tensor<2xi8>) {
+  %0 = npu.retype %a : (tensor<2xi8>) -> tensor<2xui8>
+  func.return
+}

@@ -1,0 +1,138 @@
+"""TFLite models through the final bytes, against TFLite's own kernels. Nothing may fall to the CPU."""
+
+import numpy as np
+import pytest
+import tflite
+
+import rabbet
+from rabbet.dialects.npu.types import plain_type, quantized
+from rabbet.sim.oracles.tflite import Reference
+from rabbet.sim.program import Program
+from tests.support.tflite_models import Net, random_inputs
+
+IMAGE = 1, 9, 11, 6
+
+
+def matmul(net, a, b):
+    shape = *net.shape(a)[:-1], net.shape(b)[-1]
+    return net.op("BATCH_MATMUL", [a, b], shape, net.new_element(40))
+
+
+def swish(net, x):
+    return net.binary("MUL", x, net.unary("LOGISTIC", x))
+
+
+def mirror_pad(net, x):
+    margins = [[0, 0], [2, 1], [1, 3], [0, 0]]
+    shape = np.add(net.shape(x), np.sum(margins, 1))
+    return net.op("MIRROR_PAD", [x, net.integers(margins)], shape, Mode=tflite.MirrorPadMode.REFLECT)
+
+
+def arg_max(net, x):
+    options = {"OutputType": tflite.TensorType.INT32}
+    return net.op("ARG_MAX", [x, net.integers(3)], IMAGE[:3], plain_type(np.int32), **options)
+
+
+EVERY_TYPE = {
+    "conv": lambda net, x: net.conv(x, 7, 3, activation="RELU"),
+    "long stride": lambda net, x: net.conv(x, 7, 4, stride=4),
+    "wide dilation": lambda net, x: net.conv(x, 7, 2, dilation=(3, 7)),
+    "depth multiplier": lambda net, x: net.depthwise(x, multiplier=3),
+    "fully connected": lambda net, x: net.fully_connected(x, 5),
+    "add": lambda net, x: net.binary("ADD", x, net.input((1, 1, 11, 1))),
+    "sub": lambda net, x: net.binary("SUB", net.constant((1, 1, 1, 6)), x),
+    "mul": lambda net, x: net.binary("MUL", x, net.input(IMAGE)),
+    "average": lambda net, x: net.pool("AVERAGE_POOL_2D", x, 3, 1, "SAME"),
+    "strided maximum": lambda net, x: net.pool("MAX_POOL_2D", x, 4, 4),
+    "mean": lambda net, x: net.mean(x, (1, 3)),
+    "softmax": lambda net, x: net.softmax(x),
+    "tanh": lambda net, x: net.unary("TANH", x),
+    "leaky relu": lambda net, x: net.unary("LEAKY_RELU", x, Alpha=0.2),
+    "pad": lambda net, x: net.pad(x, [[0, 0], [1, 2], [0, 1], [2, 0]]),
+    "transpose": lambda net, x: net.transpose(x, (3, 1, 0, 2)),
+    "nearest": lambda net, x: net.resize("RESIZE_NEAREST_NEIGHBOR", x, (20, 33)),
+}
+SIGNED = {
+    "transposed conv": lambda net, x: net.transposed_conv(x, 5, 3, 3, "VALID"),
+    "squared difference": lambda net, x: net.binary("SQUARED_DIFFERENCE", x, net.input(IMAGE)),
+    "concat": lambda net, x: net.concat([x, net.conv(x, 3), x], 3),
+    "sum": lambda net, x: net.reduce("SUM", x, (3,)),
+    "swish": lambda net, x: swish(net, net.conv(x, 7)),
+    "bilinear": lambda net, x: net.resize("RESIZE_BILINEAR", x, (18, 44), half_pixel_centers=True),
+}
+INT8 = {
+    "groups": lambda net, x: net.conv(x, 4, 3, groups=2),
+    "prelu": lambda net, x: net.op("PRELU", [x, net.constant((1, 1, 6), net.new_element(1))]),
+    "least": lambda net, x: net.reduce("REDUCE_MIN", x, (2,)),
+    "arg max": arg_max,
+    "mirror pad": mirror_pad,
+    "reverse": lambda net, x: net.op("REVERSE_V2", [x, net.integers([3])]),
+    "tile": lambda net, x: net.op("TILE", [x, net.integers([1, 2, 1, 3])], (1, 18, 11, 18)),
+    "space to depth": lambda net, x: net.op(
+        "SPACE_TO_DEPTH", [net.slice(x, (0, 1, 1, 0), (1, 8, 10, 6))], (1, 4, 5, 24), BlockSize=2
+    ),
+    "depth to space": lambda net, x: net.op("DEPTH_TO_SPACE", [net.conv(x, 8)], (1, 18, 22, 2), BlockSize=2),
+    "uneven bilinear": lambda net, x: net.resize("RESIZE_BILINEAR", x, (13, 7)),
+    "lstm": lambda net, x: net.lstm(net.slice(net.reshape(x, (1, -1, 6)), (0, 0, 0), (1, 3, 6)), 5),
+}
+TYPED_CASES = [
+    pytest.param(build, dtype, id=f"{name}-{dtype}")
+    for cases, dtypes in ((EVERY_TYPE, "int8 int16 uint8"), (SIGNED, "int8 int16"), (INT8, "int8"))
+    for name, build in cases.items()
+    for dtype in dtypes.split()
+]
+
+# Graphs that other compilers have refused, left to the CPU or got wrong.
+REPORTED = {
+    "mean of 102400 elements": lambda net: net.mean(net.input((1, 256, 400)), (1, 2), keep=True),
+    "transpose of rank 5": lambda net: net.transpose(
+        net.reshape(net.conv(net.input((1, 224, 224, 3)), 64, 3, 2, activation="RELU"), (1, 1, 49, 64, 256)),
+        (0, 1, 3, 2, 4),
+    ),
+    "nearest 2x": lambda net: net.resize("RESIZE_NEAREST_NEIGHBOR", net.input((1, 8, 8, 16)), (16, 16)),
+    "attention scores": lambda net: matmul(
+        net, net.input((1, 4, 5, 16)), net.transpose(net.input((1, 197, 4, 16)), (0, 2, 3, 1))
+    ),
+    "17 channels": lambda net: net.conv(net.conv(net.input((1, 128, 128, 1)), 16, 3), 17, 3),
+    "average that counts padding": lambda net: net.pool(
+        "AVERAGE_POOL_2D", net.pad(net.input((1, 16, 16, 8)), [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 1
+    ),
+    "padded 9x9 average": lambda net: net.pool("AVERAGE_POOL_2D", net.input((1, 16, 16, 8)), 9, 1, "SAME"),
+    "minimum, then rescale": lambda net: rescaled_choice(net, "MINIMUM"),
+    "maximum, then rescale": lambda net: rescaled_choice(net, "MAXIMUM"),
+    "4x4 transposed conv": lambda net: net.transposed_conv(
+        net.input((1, 4, 4, 8)), 4, 4, 2, per_channel=False
+    ),
+}
+
+
+def rescaled_choice(net, builtin):
+    x = net.input((1, 4, 4, 8))
+    return net.convert(net.binary(builtin, x, net.input((1, 4, 4, 8), net.element(x))), np.int8)
+
+
+def check(model, inputs=None, runs=2):
+    compiled = rabbet.compile(model, "ethos-u55-128")
+    assert compiled.cpu_layers == []
+    program, reference = Program(compiled.data), Reference(model)
+    for seed in range(runs):  # more than one, so that state counts
+        fed = inputs or random_inputs(model, seed)
+        np.testing.assert_array_equal(program.run(fed)[0], reference.run(fed)[0])
+
+
+@pytest.mark.parametrize(("build", "dtype"), TYPED_CASES)
+def test_operator(build, dtype):
+    net = Net(7, dtype)
+    check(net.finish(build(net, net.input(IMAGE))))
+
+
+@pytest.mark.parametrize("name", REPORTED)
+def test_reported_graph(name):
+    net = Net(7)
+    check(net.finish(REPORTED[name](net)), runs=1)
+
+
+def test_logistic_of_every_code():
+    net = Net()
+    model = net.finish(net.unary("LOGISTIC", net.input((1, 255), quantized(np.int8, 0.05))))
+    check(model, [np.arange(-127, 128, dtype=np.int8)[None]], runs=1)
