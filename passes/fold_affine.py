@@ -54,6 +54,12 @@ class Affine:
         return {axis for axis, size in enumerate(sizes) if size > 1}
 
 
+def channel_affine(op: object) -> Affine | None:
+    """A scale or a shift that varies along one axis at most."""
+    affine = Affine.of(op)
+    return affine if affine and len(affine.varying_axes()) <= 1 else None
+
+
 class FoldIntoWeights(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if (affine := Affine.of(op)) is None:

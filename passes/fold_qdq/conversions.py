@@ -134,6 +134,10 @@ class Wanted:
     element: Attribute
     limits: Output
 
+    @property
+    def step(self) -> float:
+        return quantization_of(self.element).scale
+
     def matched(self, builder: Builder, *operands: SSAValue) -> tuple[list[SSAValue], Wanted]:
         """Operands and a result of one width, which is all that kernels take: 16 bits if any has that."""
         if all(dtype_of(operand) == dtype_of(self.element) for operand in operands):

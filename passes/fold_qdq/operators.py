@@ -18,7 +18,7 @@ from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized
 from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
-from rabbet.passes.fold_affine import Affine
+from rabbet.passes.fold_affine import Affine, channel_affine
 from rabbet.passes.fold_qdq.conversions import (
     Wanted,
     codes_of,
@@ -115,7 +115,7 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
 
 def _is_fine_enough(rounded_to: Attribute, wanted: Wanted) -> bool:
     """Whether a result may be rounded to one type on its way to the wanted one."""
-    return quantization_of(rounded_to).scale / 2 <= _HARMLESS * quantization_of(wanted.element).scale
+    return quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step
 
 
 def _rescaling(builder: Builder, op: NpuOp, codes: list[SSAValue], wanted: Wanted) -> SSAValue:
@@ -145,12 +145,12 @@ def _with_constant(builder: Builder, op: BinaryOp, codes: SSAValue, wanted: Want
     reals, q = constant.reals(), quantization_of(codes)
     if not np.isfinite(reals).all():
         return []
-    element = covering(reals.min(), reals.max(), q.storage)
-    rounded = quantize(reals, element.data)
-    error = abs(dequantize(rounded, element.data) - reals).max()
-    if isinstance(op, ProductOp):
-        error *= abs(dequantize(np.array(code_range(q.storage)), q)).max()
-    if error > _HARMLESS * quantization_of(wanted.element).scale:
-        return []
-    other = emit(builder, ConstOp(rounded, element))
-    return [other, codes] if first else [codes, other]
+    gain = abs(dequantize(np.array(code_range(q.storage)), q)).max() if isinstance(op, ProductOp) else 1
+    # A scale or a shift has a better way out than 16 bits: a depthwise layer.
+    for storage in (q.storage,) if channel_affine(op) else (q.storage, np.int16):
+        element = covering(reals.min(), reals.max(), storage)
+        rounded = quantize(reals, element.data)
+        if gain * abs(dequantize(rounded, element.data) - reals).max() <= _HARMLESS * wanted.step:
+            other = emit(builder, ConstOp(rounded, element))
+            return [other, codes] if first else [codes, other]
+    return []

@@ -23,10 +23,11 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of
 from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
 from rabbet.errors import RabbetError
+from rabbet.passes.fold_affine import channel_affine
 from rabbet.passes.fold_qdq import fold_qdq
 from rabbet.passes.fold_qdq.conversions import codes_of, covering, limits_in, limits_of, with_limits
 from rabbet.passes.fold_qdq.weighted import quantize_weights
-from rabbet.passes.quantize.sites import channel_affine, find_sites, site_name
+from rabbet.passes.quantize.sites import find_sites, site_name
 from rabbet.passes.rebuilding import emit, rebuilt
 from rabbet.passes.stored_constants import Stored
 

@@ -14,7 +14,7 @@ from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import input_ports
 from rabbet.dialects.npu.types import is_float, shape_of
 from rabbet.dialects.npu.windows import AvgPoolOp
-from rabbet.passes.fold_affine import Affine
+from rabbet.passes.fold_affine import channel_affine
 from rabbet.passes.fold_qdq.conversions import codes_of, is_clamp, is_quantize, only_selects
 from rabbet.passes.rebuilding import users
 from rabbet.passes.stored_constants import Stored
@@ -44,12 +44,6 @@ def site_name(value: SSAValue) -> str:
     function = value.owner.parent_op()
     assert isinstance(value, BlockArgument) and isinstance(function, FuncOp)
     return input_ports(function)[value.index].name
-
-
-def channel_affine(op: object) -> Affine | None:
-    """A scale or a shift that varies along one axis at most."""
-    affine = Affine.of(op)
-    return affine if affine and len(affine.varying_axes()) <= 1 else None
 
 
 def _keeps_scale(op: object) -> TypeGuard[NpuOp]:

@@ -12,7 +12,13 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from rabbet.dialects.npu.signature import functions
 from rabbet.passes.fold_qdq.motion import HoistQuantize, SinkDequantize
 from rabbet.passes.rewriting import apply_patterns
-from rabbet.passes.solve_layout.chains import MergeChain, PermuteByConvolution, PermuteInputs, PermuteOutputs
+from rabbet.passes.solve_layout.chains import (
+    HoistUnary,
+    MergeChain,
+    PermuteByConvolution,
+    PermuteInputs,
+    PermuteOutputs,
+)
 from rabbet.passes.solve_layout.regions import find_regions
 from rabbet.passes.stored_constants import MoveConstant
 
@@ -32,7 +38,7 @@ class SolveLayout(ModulePass):
             for region in find_regions(function.body.block):
                 region.transpose(min(region.candidates(), key=region.cost))
         # A transpose that ends up next to a conversion belongs on the side of the codes.
-        apply_patterns(op, MoveConstant(), MergeChain(), HoistQuantize(), SinkDequantize())
+        apply_patterns(op, MoveConstant(), MergeChain(), HoistUnary(), HoistQuantize(), SinkDequantize())
         apply_patterns(op, PermuteInputs(), PermuteOutputs())
         apply_patterns(op, PermuteByConvolution())
         cse(op)

@@ -6,18 +6,39 @@ from typing import TypeGuard
 
 import numpy as np
 from xdsl.dialects.builtin import f32
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.elementwise import UnaryOp
+from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp, TransposeOp
 from rabbet.dialects.npu.types import Array, element_of, is_float, quantized, shape_of
 from rabbet.dialects.npu.windows import ConvOp, FullyConnectedOp, Window
-from rabbet.passes.fold_qdq.conversions import is_activation
+from rabbet.passes.fold_qdq.conversions import is_activation, limits_of
 from rabbet.passes.fold_qdq.weighted import bias_type
 from rabbet.passes.rebuilding import emit, rebuilt, reshaped, trace_back, users
 from rabbet.passes.solve_layout.shuffle import Shuffle
 from rabbet.passes.stored_constants import Stored
+
+
+class HoistUnary(RewritePattern):
+    """A function of one element goes ahead of a chain, so that it does not part the chain in two."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: UnaryOp | LookupOp, rewriter: PatternRewriter) -> None:
+        source, moves = trace_back(op.input)
+        if {type(move) for move in moves} != {ReshapeOp, TransposeOp}:
+            return
+        if is_float(op.input) != is_float(op.result) or len(limits_of(op).multipliers) > 1:
+            return
+        if not all(move.result.has_one_use() for move in moves) or ReturnOp in map(type, users(op.result)):
+            return
+        result = emit(rewriter, rebuilt(op, [source, *op.operands[1:]], shape=shape_of(source)))
+        for move in moves:
+            result = emit(rewriter, rebuilt(move, [result], element_of(result)))
+        rewriter.replace(op, [], [result])
 
 
 class MergeChain(RewritePattern):
@@ -54,7 +75,7 @@ def _channel_order(value: SSAValue, channels: int) -> Array | None:
     return None if shuffle is None else shuffle.within_rows(channels)
 
 
-def _mixes_all_channels(op: object) -> TypeGuard[ConvOp | FullyConnectedOp]:
+def mixes_all_channels(op: object) -> TypeGuard[ConvOp | FullyConnectedOp]:
     return isinstance(op, ConvOp | FullyConnectedOp) and shape_of(op.weights)[-1] == shape_of(op.input)[-1]
 
 
@@ -67,7 +88,7 @@ class PermuteInputs(RewritePattern):
     """A layer reads reordered channels, such as a flattened NCHW map, by reordering its weights."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not _mixes_all_channels(op):
+        if not mixes_all_channels(op):
             return
         shape = shape_of(op.input)
         if (order := _channel_order(op.input, shape[-1])) is None or not (weights := Stored.of(op.weights)):
@@ -84,7 +105,7 @@ class PermuteOutputs(RewritePattern):
         if not _ends_a_chain(op):
             return
         source, moves = trace_back(op.result)
-        if not _mixes_all_channels(layer := source.owner) or len(layer.output.data.multipliers) > 1:
+        if not mixes_all_channels(layer := source.owner) or len(layer.output.data.multipliers) > 1:
             return
         if not all(move.input.has_one_use() for move in moves):
             return

@@ -23,6 +23,7 @@ from rabbet.dialects.npu.reductions import ReduceOp
 from rabbet.dialects.npu.types import quantization_of, shape_of
 from rabbet.passes.fold_qdq.conversions import limits_of
 from rabbet.passes.rebuilding import emit, rebuilt, trace_back, users
+from rabbet.passes.solve_layout.chains import mixes_all_channels
 from rabbet.passes.solve_layout.shuffle import Shuffle
 from rabbet.passes.stored_constants import Stored
 
@@ -48,6 +49,18 @@ class _Change(NamedTuple):
     start: Shuffle
     end: Shuffle | None
 
+    def keeps_rows(self) -> bool:
+        """Whether it only reorders the last axis, which weights can do instead."""
+        return self.end is not None and self.end.within_rows((1, *self.end.shape)[-1]) is not None
+
+    def needs_transpose(self) -> bool:
+        if self.end is None:
+            return True
+        is_channel_shuffle = (
+            len(self.end.shape) == 4 and self.end.shape == self.start.shape and self.keeps_rows()
+        )
+        return not (self.end.moves_nothing or is_channel_shuffle)
+
 
 @dataclass
 class Region:
@@ -61,11 +74,13 @@ class Region:
         return [operand for operand in outside if Stored.of(trace_back(operand)[0]) is None]
 
     def candidates(self) -> list[Order]:
-        """The present layout, and each one that would cancel a transpose at the border."""
+        """The present layout, each one that would cancel a transpose at the border, and channels last."""
         before = [x.owner for x in self.inputs() if isinstance(x.owner, TransposeOp)]
         after = [user for op in self.ops for user in users(op.result) if isinstance(user, TransposeOp)]
         orders = [_inverse(op.order.get_values()) for op in before] + [op.order.get_values() for op in after]
-        return [tuple(range(len(shape_of(next(iter(self.ops)).result)))), *sorted(set(orders))]
+        present = tuple(range(len(shape_of(next(iter(self.ops)).result))))
+        channels_last = (*present[:1], *present[2:], *present[1:2])
+        return list(dict.fromkeys([present, *sorted(orders), channels_last]))
 
     def cost(self, order: Order) -> Cost:
         """Changes are gathered in sets, because readers that need the same one share it."""
@@ -84,13 +99,15 @@ class Region:
             restored = start.transposed(_inverse(order))
             for moves, reader in _readers(op.result):
                 if reader not in self.ops:
-                    leaving.add(change := _Change(op.result, start, restored and restored.then(moves)))
+                    change = _Change(op.result, start, restored and restored.then(moves))
+                    if not (mixes_all_channels(reader) and change.keeps_rows()):
+                        leaving.add(change)
                     if not isinstance(reader, ReturnOp):
                         inner.add(change)
         transposes = {
-            (source, end and end.loops)
-            for source, _, end in entering | leaving | elsewhere
-            if end is None or not end.moves_nothing
+            (change.source, change.end and change.end.loops)
+            for change in entering | leaving | elsewhere
+            if change.needs_transpose()
         }
         return Cost(
             elements=sum(math.prod(shape_of(source)) for source, _ in transposes),

@@ -72,8 +72,9 @@ class Shuffle:
 
     def within_rows(self, length: int) -> Array | None:
         """Where each element of a row comes from, if all rows of this length are reordered alike."""
-        if self.moves_nothing:
-            return None
+        total = math.prod(self.shape)
+        if self.moves_nothing or (length < total and math.prod(self.loops[0]) < total):
+            return None  # the outermost loop must step through the rows in order
         shape, order = self.as_transpose()
         sources = np.arange(math.prod(shape)).reshape(shape).transpose(order).reshape(-1, length)
         sources = sources - length * np.arange(len(sources))[:, None]

@@ -10,6 +10,7 @@ import onnxruntime
 from onnx import helper
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.npu.base import constant_of
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.reductions import SoftmaxOp
@@ -29,8 +30,8 @@ from rabbet.sim.interpreter import interpret
 
 _FLOAT_STEP = 1e-4
 """For a tensor that is never quantised, a step is this part of its largest magnitude, or of 0.1."""
-_TABLE_STEPS = 128
-"""16-bit curves and softmax interpolate between points that lie this many codes apart."""
+_SOFTMAX_STEPS = 128
+"""TFLite's 16-bit softmax interpolates its exponentials, and is held only to the step of the 8-bit one."""
 
 
 class Layers:
@@ -149,4 +150,7 @@ def _tolerance(codes: SSAValue) -> int:
         op = op.operands[0].owner
     normal = normal_form(element_of(codes))
     step = round(normal.data.scales[0] / q.scales[0]) if normal else 1  # asymmetric codes have twice the step
-    return step * (_TABLE_STEPS if isinstance(op, LookupOp | SoftmaxOp) else 1)
+    if isinstance(op, LookupOp) and (table := constant_of(op.table)) is not None:
+        # A straight line between two entries cuts the corner where the curve bends or saturates.
+        return step * (1 + int(abs(np.diff(table.astype(int))).max()) // 2)
+    return step * (_SOFTMAX_STEPS if isinstance(op, SoftmaxOp) else 1)

@@ -4,7 +4,7 @@ import pytest
 from tests.support.onnx_models import Net, assert_float_agrees, census, random_cnn
 
 
-@pytest.mark.parametrize("seed", [*range(12), 28])
+@pytest.mark.parametrize("seed", [*range(10), 28, 317, 325, 342])
 def test_an_nchw_network_keeps_only_the_transpose_of_its_input(seed):
     net, model = random_cnn(seed)
     module = assert_float_agrees(model, net.sample())
@@ -18,6 +18,14 @@ def test_an_input_that_is_read_twice_is_transposed_once():
     module = assert_float_agrees(net.model(net.Add(x, net.conv(x, 3, 3))), net.sample())
     order = [op.name for op in module.walk() if op.name in ("npu.transpose", "npu.conv", "npu.add")]
     assert order == ["npu.transpose", "npu.conv", "npu.add", "npu.transpose"]
+
+
+def test_an_activation_after_flattening_does_not_keep_the_transpose():
+    net = Net()
+    flat = net.Tanh(net.Flatten(net.conv(net.input(1, 1, 5, 6), 1, 3)))
+    assert "transpose" not in census(
+        assert_float_agrees(net.model(net.Gemm(flat, net.weights(90, 2))), net.sample())
+    )
 
 
 def test_one_transpose_is_not_traded_for_several():
