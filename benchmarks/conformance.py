@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import io
 import runpy
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -44,12 +45,21 @@ def objection(judge: Path, compiled: bytes, original: Path) -> str | None:
     return None
 
 
-def fault(judge: Path, model: Path, target: str, from_vela: bytes) -> str | None:
+def with_vela(models: list[bytes], target: str) -> list[bytes | None]:
+    """Vela's output for each model, or None where Vela fails."""
+    try:
+        return list(compile_all(models, target))
+    except (subprocess.CalledProcessError, FileNotFoundError):
+        half = len(models) // 2
+        return with_vela(models[:half], target) + with_vela(models[half:], target) if half else [None]
+
+
+def fault(judge: Path, model: Path, target: str, from_vela: bytes | None) -> str | None:
     try:
         compiled = rabbet.compile(model, target).data
     except rabbet.RabbetError as error:
         return f"refused: {error}"
-    if (ours := cpu_operators(compiled)) > (theirs := cpu_operators(from_vela)):
+    if from_vela and (ours := cpu_operators(compiled)) > (theirs := cpu_operators(from_vela)):
         return f"{ours} operators on the CPU, where Vela leaves {theirs}"
     return objection(judge, compiled, model)
 
@@ -62,7 +72,7 @@ def main() -> int:
     arguments = parser.parse_args()
     failures = 0
     for target in arguments.target or [name for name in builtin_names() if name.startswith("ethos-u")]:
-        from_vela = compile_all([model.read_bytes() for model in arguments.models], target)
+        from_vela = with_vela([model.read_bytes() for model in arguments.models], target)
         passed = 0
         for model, theirs in zip(arguments.models, from_vela, strict=True):
             if found := fault(arguments.judge, model, target, theirs):

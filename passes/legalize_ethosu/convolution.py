@@ -14,7 +14,7 @@ from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_
 from rabbet.dialects.npu.windows import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.passes.legalize_ethosu.decompose import Emitter, constant, rule
 from rabbet.passes.legalize_ethosu.movement import BRICK
-from rabbet.passes.legalize_ethosu.windows import cover, pad_axis, with_axis
+from rabbet.passes.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
 from rabbet.targets.ethosu import limits
 
 MOST_TAPS_PER_WEIGHT = 3
@@ -155,9 +155,7 @@ def gather_taps(op: ConvOp, emit: Emitter) -> SSAValue | None:
     if axis == 1 and size == stride == window.span(1):  # the pixels of a window are already neighbours
         image = emit.reshape(emit.take(image, 2, range(count * size)), (*shape_of(image)[:2], count, -1))
     else:
-        starts = range(0, window.span(axis), window.dilation[axis])
-        taps = [emit.take(image, 1 + axis, range(start, start + count * stride, stride)) for start in starts]
-        image = emit.concat(taps, 3)
+        image = emit.concat(taps_along(emit, op, image, axis), 3)
     whole = _filter_of(op)
     weights = np.concatenate(np.split(whole.weights, size, 1 + axis), 3)
     return replace(whole, weights=weights).apply(

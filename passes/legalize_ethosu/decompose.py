@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
@@ -60,7 +61,7 @@ class Emitter:
 
     rules: tuple[Rule, ...]
     ops: list[NpuOp] = field(default_factory=list)
-    reshaped: dict[tuple[SSAValue | int, ...], SSAValue] = field(default_factory=dict)
+    reshaped: dict[tuple[SSAValue, Shape], SSAValue] = field(default_factory=dict)
     error_steps: int = 0
     """How far the result may lie from the exact one."""
 
@@ -113,7 +114,7 @@ class Emitter:
             return value
         if (array := constant_of(value)) is not None:
             return self.const(array.reshape(shape), element_of(value))
-        if (key := (value, *shape)) not in self.reshaped:
+        if (key := (value, tuple(shape))) not in self.reshaped:
             self.reshaped[key] = self(ReshapeOp(value, shape))
         return self.reshaped[key]
 

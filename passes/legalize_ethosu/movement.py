@@ -151,15 +151,18 @@ def pad_with_constants(op: PadOp, emit: Emitter) -> SSAValue:
     """Other margins are constants, joined to the input."""
     value, zero = op.input, quantization_of(op.input).zero_point
     for axis, margins in reversed(list(enumerate(op.margins()))):
-        shape = shape_of(value)
-        before, after = (
-            [emit.const(np.full((*shape[:axis], size, *shape[axis + 1 :]), zero), element_of(value))]
-            if size
-            else []
-            for size in margins
-        )
-        value = emit.concat([*before, value, *after], axis)
+        value = with_margins(emit, value, axis, margins, zero)
     return value
+
+
+def with_margins(emit: Emitter, value: SSAValue, axis: int, margins: tuple[int, int], code: int) -> SSAValue:
+    """The value between constants that are filled with one code."""
+
+    def margin(size: int) -> list[SSAValue]:
+        shape = *shape_of(value)[:axis], size, *shape_of(value)[axis + 1 :]
+        return [emit.const(np.full(shape, code), element_of(value))] if size else []
+
+    return emit.concat([*margin(margins[0]), value, *margin(margins[1])], axis)
 
 
 @rule(DepthToSpaceOp)

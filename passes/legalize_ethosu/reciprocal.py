@@ -14,6 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
@@ -51,15 +52,15 @@ class Fit(NamedTuple):
 def short_reciprocal(emit: Emitter, total: SSAValue, variants: Array | int) -> SSAValue:
     """`2**49 / total`, a column per variant: a guess from the leading zeros, then `x * (k - total * x)`."""
 
-    def column(values: Array | int) -> SSAValue:
+    def column(values: ArrayLike) -> SSAValue:
         return emit.const(np.reshape(values, (1, 1, -1, 1)), i32)
 
     # The last `k` errs upward, since the greatest entry has room only to make up for that.
     (seed, targets), (nudge, excess) = _newton_constants(), np.divmod(variants, 16)
     estimate = emit(ShiftLeftOp(column(seed + nudge), emit(LeadingZerosOp(total))))
-    for target in (*targets[:-1], targets[-1] + 1 + excess):
+    for target in [*map(column, targets[:-1]), column(targets[-1] + 1 + excess)]:
         product = emit(MulOp(total, estimate, i32, shifted_by(RECIPROCAL_BITS - UNIT_BITS)))
-        factor = emit(SubOp(column(target), product, i32, UNSCALED))
+        factor = emit(SubOp(target, product, i32, UNSCALED))
         estimate = emit(MulOp(estimate, factor, i32, shifted_by(UNIT_BITS)))
     return estimate
 

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.boxes import whole
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
 from rabbet.dialects.npu.base import NpuOp, Output
-from rabbet.dialects.npu.elementwise import MulOp
+from rabbet.dialects.npu.elementwise import MaximumOp, MulOp
 from rabbet.dialects.npu.movement import PadOp, ResizeOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, shape_of
@@ -26,6 +26,7 @@ from rabbet.dialects.npu.windows import (
 )
 from rabbet.passes.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.legalize_ethosu.elementwise import UNSCALED
+from rabbet.passes.legalize_ethosu.movement import with_margins
 from rabbet.targets.ethosu import limits
 
 Sliding = ConvOp | DepthwiseOp | PoolOp
@@ -65,6 +66,13 @@ def cover(
         return emit.take(image, 1 + axis, range(max(start, 0), max(start, 0) + stop - start)), (0, 0)
     real = range(max(start, 0), min(stop, size))
     return emit.take(image, 1 + axis, real), (real.start - start, stop - real.stop)
+
+
+def taps_along(emit: Emitter, op: Sliding, padded: SSAValue, axis: int) -> list[SSAValue]:
+    """For each tap along one axis of the window, the rows or columns that it passes over."""
+    window, count = op.window.data, shape_of(op.result)[1 + axis]
+    stride, starts = window.stride[axis], range(0, window.span(axis), window.dilation[axis])
+    return [emit.take(padded, 1 + axis, range(start, start + count * stride, stride)) for start in starts]
 
 
 @rule(MaxPoolOp)
@@ -109,6 +117,22 @@ def pad_first(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
             image = pad_axis(emit, op.input, axis, *margins)
             return slide(emit, op, image, with_axis(op.window.data, axis, (0, 0)))
     return None
+
+
+@rule(MaxPoolOp)
+def compare_dilated_taps(op: MaxPoolOp, emit: Emitter) -> SSAValue | None:
+    """Along a dilated axis, a max pool is the maximum of one slice for each tap."""
+    window, element = op.window.data, element_of(op.input)
+    axis = next((axis for axis in range(2) if window.dilation[axis] > 1), None)
+    if axis is None:
+        return None
+    image = with_margins(
+        emit, op.input, 1 + axis, limits.overhang(op, axis), code_range(dtype_of(element))[0]
+    )
+    largest, *others = taps_along(emit, op, image, axis)
+    for tap in others:
+        largest = emit(MaximumOp(largest, tap, element))
+    return slide(emit, op, largest, with_axis(window, axis, (0, 0), size=1, stride=1, dilation=1))
 
 
 @rule(ConvOp, DepthwiseOp, PoolOp)

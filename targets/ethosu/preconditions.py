@@ -62,6 +62,11 @@ def constant_parameters(op: NpuOp) -> object:
     return "computed by the model" if computed else None
 
 
+@limit(PRECONDITIONS, "nothing may be added between a result's multiplier and its shift", ArithmeticOp)
+def no_offsets(op: ArithmeticOp) -> object:
+    return first(offset for offset in op.output.data.offsets if offset)
+
+
 @limit(PRECONDITIONS, "the result must have one factor for all channels", BinaryOp, ConvertOp, SummingOp)
 def one_factor(op: ArithmeticOp) -> object:
     return count if (count := len(op.output.data.multipliers)) > 1 else None

@@ -138,6 +138,15 @@ func.func @stride(%0: tensor<1x8x1x1x!q>) -> tensor<1x2x1x1x!q> {
   func.return %1 : tensor<1x2x1x1x!q>
 }
 
+// CHECK-LABEL: @dilation(
+// CHECK:       cpu "the dilation must be at most 2 (1 for pooling), not 3x1"
+func.func @dilation(%0: tensor<1x4x1x1x!q>) -> tensor<1x1x1x1x!q> {
+  %1 = npu.const dense<1> : tensor<1x2x1x1xi8> -> tensor<1x2x1x1x!npu.q<i8, 1.0, 0>>
+  %2 = npu.const dense<1> : tensor<1xi32> -> tensor<1xi32>
+  %3 = npu.conv %0, %1, %2 window<size = [2, 1], dilation = [3, 1]> : (tensor<1x4x1x1x!q>, tensor<1x2x1x1x!npu.q<i8, 1.0, 0>>, tensor<1xi32>) -> tensor<1x1x1x1x!q>
+  func.return %3 : tensor<1x1x1x1x!q>
+}
+
 // CHECK-LABEL: @kernel_size(
 // CHECK:       cpu "the dilated kernel must be at most 64 high and 4096 in area, not 65x1"
 func.func @kernel_size(%0: tensor<1x65x1x1x!q>) -> tensor<1x1x1x1x!q> {

@@ -151,6 +151,13 @@ def pool(g):
 
 
 @family
+def dilated_pool(g):
+    window = g.window((2, 3), (1, 2, 4), (1, 2, 3), (0, 1))
+    x = g.image((window.span(0), window.span(1)))
+    return g.add(g.pick(windows.MaxPoolOp, windows.AvgPoolOp)(x, window, g.clamp()))
+
+
+@family
 def fully_connected(g):
     x = g.input(g.shape())
     weights, bias, element = g.parameters((g.size(1, 20), shape_of(x)[-1]))

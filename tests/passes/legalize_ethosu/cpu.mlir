@@ -112,12 +112,12 @@ func.func @prime_sum(%0: tensor<65537x!q>) -> tensor<1x!q> {
   func.return %1 : tensor<1x!q>
 }
 
-// CHECK-LABEL: @dilated_pool(
-// CHECK:       npu.max_pool{{.*}}npu.cpu = "the dilation must be at most 2 (1 for pooling), not 2x2"
+// CHECK-LABEL: @offset(
+// CHECK:       npu.convert{{.*}}npu.cpu = "nothing may be added between a result's multiplier and its shift, not 7"
 // CHECK-NEXT:  func.return
-func.func @dilated_pool(%0: tensor<2x4x4x1x!q>) -> tensor<2x2x2x1x!q> {
-  %1 = npu.max_pool %0 window<size = [2, 2], dilation = [2, 2]> : (tensor<2x4x4x1x!q>) -> tensor<2x2x2x1x!q>
-  func.return %1 : tensor<2x2x2x1x!q>
+func.func @offset(%0: tensor<2x!q>) -> tensor<2x!r> {
+  %1 = npu.convert %0 output<multipliers = [3], shifts = [1], offsets = [7]> : (tensor<2x!q>) -> tensor<2x!r>
+  func.return %1 : tensor<2x!r>
 }
 
 // CHECK-LABEL: @tall_pool(

@@ -130,7 +130,7 @@ func.func @fully_connected(%0: tensor<2x3x!q>) -> tensor<2x2x!r> {
 // CHECK-LABEL: @patches(
 // CHECK:       npu.concat {{.*}} -> tensor<1x2x8x4x
 // CHECK:       npu.reshape {{.*}} -> tensor<1x2x2x16x
-// CHECK:       npu.conv {{.*}} window<size = [1, 1], stride = [1, 1]
+// CHECK:       npu.conv {{.*}} window<size = [1, 1]
 func.func @patches(%0: tensor<1x8x8x1x!q>) -> tensor<1x2x2x1x!q> {
   %1 = npu.const dense<1> : tensor<1x4x4x1xi8> -> tensor<1x4x4x1xi8>
   %2 = npu.const dense<0> : tensor<1xi32> -> tensor<1xi32>
@@ -140,7 +140,7 @@ func.func @patches(%0: tensor<1x8x8x1x!q>) -> tensor<1x2x2x1x!q> {
 
 // CHECK-LABEL: @dilation_of_four(
 // CHECK:       npu.const dense<[{{.*}}1]], {{.*}}0]], {{.*}}1]]]]>
-// CHECK:       npu.conv {{.*}} size = [3, 1], {{.*}}dilation = [2, 1]
+// CHECK:       npu.conv {{.*}}size = [3, 1], {{.*}}dilation = [2, 1]
 func.func @dilation_of_four(%0: tensor<1x8x1x1x!q>) -> tensor<1x4x1x1x!q> {
   %1 = npu.const dense<1> : tensor<1x2x1x1xi8> -> tensor<1x2x1x1xi8>
   %2 = npu.const dense<0> : tensor<1xi32> -> tensor<1xi32>
@@ -159,7 +159,7 @@ func.func @depth_multiplier(%0: tensor<1x2x2x2x!q>) -> tensor<1x2x2x4x!q> {
 
 // CHECK-LABEL: @transposed_conv(
 // CHECK:       npu.conv {{.*}}size = [2, 1]
-// CHECK:       npu.conv {{.*}} window<size = [1, 1], stride = [1, 1]
+// CHECK:       npu.conv {{.*}} window<size = [1, 1]
 // CHECK:       npu.interleave {{.*}} axis 1
 func.func @transposed_conv(%0: tensor<1x4x1x1x!q>) -> tensor<1x9x1x1x!q> {
   %1 = npu.const dense<1> : tensor<1x3x1x1xi8> -> tensor<1x3x1x1xi8>
@@ -182,6 +182,14 @@ func.func @padding_below_every_code(%0: tensor<1x2x2x4x!p>) -> tensor<1x2x2x4x!p
   %1 = npu.pad %0 before [0, 1, 0, 0] : (tensor<1x2x2x4x!p>) -> tensor<1x3x3x4x!p>
   %2 = npu.max_pool %1 window<size = [2, 2]> : (tensor<1x3x3x4x!p>) -> tensor<1x2x2x4x!p>
   func.return %2 : tensor<1x2x2x4x!p>
+}
+
+// CHECK-LABEL: @dilated_maximum(
+// CHECK-COUNT-2: npu.slice
+// CHECK:       npu.maximum
+func.func @dilated_maximum(%0: tensor<1x1x5x1x!q>) -> tensor<1x1x2x1x!q> {
+  %1 = npu.max_pool %0 window<size = [1, 2], dilation = [1, 3]> : (tensor<1x1x5x1x!q>) -> tensor<1x1x2x1x!q>
+  func.return %1 : tensor<1x1x2x1x!q>
 }
 
 // CHECK-LABEL: @large_padded_average(
