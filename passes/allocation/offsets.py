@@ -1,74 +1,56 @@
-"""Searches for the order in which buffers, each dropped as low as it can go, stack lowest."""
+"""Finds offsets for buffers: stacks them greedily, then searches where the stack is too high."""
 
 from __future__ import annotations
 
-import random
+import heapq
 from collections.abc import Sequence
 
 from rabbet.dialects.mem.liveness import Separations
+from rabbet.passes.allocation.problem import UNPLACED, Budget, Problem
+from rabbet.passes.allocation.reordering import Reordering
 
-ATTEMPTS = 400
+STEPS_PER_BUFFER = 500
+FEW_BUFFERS = 60
+"""Smaller problems may take as many steps as one of this size."""
+STEPS_PER_REORDERING = 8_000
 
 
-def assign_offsets(sizes: Sequence[int], separations: Separations, goal: int) -> list[int]:
-    """Offsets that keep the separations, and end within `goal` if the search finds a way."""
+def assign_offsets(sizes: Sequence[int], separations: Separations, goal: int, effort: int = 1) -> list[int]:
+    """Offsets that keep the separations, and end within `goal` if the search finds a way.
 
-    def excess(offsets: Sequence[int]) -> int:
-        return sum(max(offset + size - goal, 0) ** 2 for offset, size in zip(offsets, sizes, strict=True))
-
-    by_size = sorted(range(len(sizes)), key=lambda buffer: -sizes[buffer])
-    starts = [_overlaps_first(by_size, sizes, separations), by_size]
-    offsets = min((_stack(order, separations) for order in starts), key=excess)
-    chance, least = random.Random(0), excess(offsets)
-    for _ in range(ATTEMPTS):
-        if not least:
-            break
-        order = sorted(range(len(sizes)), key=offsets.__getitem__)
-        tower = [chance.choice([b for b in order if offsets[b] + sizes[b] > goal])]
-        while below := [
-            a
-            for a, _ in separations[tower[-1]].items()
-            if a not in tower and offsets[a] + separations[a][tower[-1]] == offsets[tower[-1]]
-        ]:
-            tower.append(chance.choice(below))
-        if len(tower) == 1:
-            break
-        for _ in range(chance.choice((1, 1, 2, 3))):
-            moved = chance.choice(tower)
-            order.remove(moved)
-            order.insert(order.index(chance.choice(list(separations[moved]))) + chance.randrange(2), moved)
-        tried = _stack(order, separations)
-        if (cost := excess(tried)) <= least:
-            offsets, least = tried, cost
+    Otherwise they exceed it as little, and in as few places, as the search can manage. The work that it
+    may do is proportional to `effort` and to the number of buffers.
+    """
+    problem, buffers = Problem(sizes, separations), range(len(sizes))
+    offsets = [UNPLACED] * len(sizes)
+    problem.drop(sorted(buffers, key=lambda buffer: -sizes[buffer]), offsets)
+    budget = Budget(effort * STEPS_PER_BUFFER * max(len(sizes), FEW_BUFFERS))
+    _lower_peaks(problem, offsets, goal, budget, effort * STEPS_PER_REORDERING)
+    problem.settle(buffers, offsets)
     return offsets
 
 
-def _overlaps_first(by_size: Sequence[int], sizes: Sequence[int], separations: Separations) -> list[int]:
-    """Puts each buffer after those that can overlap it from below."""
-    lower = [[a for a in separations[b] if separations[a][b] < sizes[a]] for b in range(len(sizes))]
-    upper = [[b for b in separations[a] if separations[a][b] < sizes[a]] for a in range(len(sizes))]
-    return sorted(
-        by_size,
-        key=lambda buffer: (
-            (not upper[buffer])
-            + bool(lower[buffer] or not upper[buffer])
-            + (not lower[buffer] and not upper[buffer])
-        ),
-    )
+def _lower_peaks(problem: Problem, offsets: list[int], goal: int, budget: Budget, steps: int) -> None:
+    """Brings the highest buffer down to the goal or, failing that, at least a little. And so on."""
+    sizes = problem.sizes
+    peaks = sorted((-end, buffer) for buffer, end in enumerate(problem.ends(offsets)) if end > goal)
+    stubborn: set[int] = set()
 
+    def lower(buffer: int, ceiling: int) -> bool:
+        moved = Reordering(problem, offsets, ceiling, buffer).search(budget.part(steps))
+        ends = {other: offsets[other] + sizes[other] for other in moved}
+        for other, offset in moved.items():
+            offsets[other] = offset
+        problem.settle(moved, offsets)
+        for other, before in ends.items():
+            if before != (end := offsets[other] + sizes[other]) > goal:
+                heapq.heappush(peaks, (-end, other))
+        return bool(moved)
 
-def _stack(order: Sequence[int], separations: Separations) -> list[int]:
-    offsets = [-1] * len(separations)
-    for b in order:
-        barred = sorted(
-            (offsets[a] - above, offsets[a] + separations[a][b])
-            for a, above in separations[b].items()
-            if offsets[a] >= 0
-        )
-        offset = 0
-        for start, stop in barred:
-            if start >= offset:
-                break
-            offset = max(offset, stop)
-        offsets[b] = offset
-    return offsets
+    while peaks and budget:
+        height, buffer = heapq.heappop(peaks)
+        if not offsets[buffer] or offsets[buffer] + sizes[buffer] != -height:
+            continue
+        if buffer in stubborn or not lower(buffer, max(goal, sizes[buffer])):
+            stubborn.add(buffer)
+            lower(buffer, -height - problem.unit)
