@@ -15,6 +15,8 @@ from rabbet.dialects.ethosu.operations import Npu
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.targets.memory_modes import in_mode, split_mode
+from rabbet.targets.validation import require_known_keys, require_possible
 
 BUILTIN = Path(__file__).with_name("builtin")
 
@@ -30,6 +32,7 @@ class Device(Record, frozen=True):
     burst: Positive
     read_latency: Cycles
     write_latency: Cycles
+    writable: bool = True
 
 
 class Roles(Record, frozen=True):
@@ -157,8 +160,16 @@ def builtin_names() -> list[str]:
 
 
 def load_target(name: str) -> Target:
-    """A built-in target by name, or the user's own from a TOML file."""
-    return _convert(_read(name, Path(), ()), name)
+    """A built-in target by name, or the user's own from a TOML file. `:MODE` may follow either."""
+    name, mode = split_mode(name)
+    table = _read(name, Path(), ())
+    if name.lower().endswith(".toml"):
+        require_known_keys(table, Target, name)
+        target = _convert(table, name)
+        require_possible(target, filter(None, (load_target(n).accelerator for n in builtin_names())), name)
+    else:
+        target = _convert(table, name)
+    return in_mode(target, mode) if mode else target
 
 
 def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
@@ -173,7 +184,7 @@ def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise RabbetError(f"cannot read the target {path}: {error}") from error
-    table.setdefault("name", path.stem)
+    table = {"name": path.stem, "summary": "", "source": ""} | table  # these are not inherited
     base = table.pop("extends", None)
     return _merged(_read(str(base), path.parent, (*extending, path.resolve())), table) if base else table
 

@@ -3,15 +3,56 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
-from rabbet.targets.description import builtin_names, load_target
+import msgspec
+
+from rabbet.targets.description import Target, builtin_names, load_target
+from rabbet.targets.memory_modes import MemoryMode, mode_of
+
+_HEADINGS = "Target", "MHz", "Memory mode", "SRAM", "What it is"
+_FOOTER = f"""
+Add :MODE to an Ethos-U target for another memory mode: {", ".join(MemoryMode)}.
+`rabbet targets NAME > board.toml` writes a file to edit, and to pass as --target."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("name", nargs="?", metavar="NAME", help="print this target or TOML file in full")
+    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    for target in map(load_target, builtin_names()):
-        print(f"{target.name:16} {target.clock_mhz:g} MHz, weights in {target.roles.constants}")
+    if arguments.name:
+        target = load_target(arguments.name)
+        print(_as_json(target) if arguments.json else as_toml(target))
+    else:
+        # The variants come first, from small to large, and the boards and other chips after them.
+        targets = sorted(map(load_target, builtin_names()), key=_place)
+        print(_as_json(targets) if arguments.json else _table(targets) + "\n" + _FOOTER)
     return 0
+
+
+def as_toml(target: Target) -> str:
+    return msgspec.toml.encode(target).decode().rstrip()
+
+
+def _as_json(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _place(target: Target) -> tuple[int, ...]:
+    if target.name.startswith("ethos-u"):
+        return 0, target.npu.product, target.npu.macs
+    return (1 if target.accelerator else 2,)
+
+
+def _table(targets: list[Target]) -> str:
+    rows = [_HEADINGS, *map(_row, targets)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _row(target: Target) -> tuple[str, ...]:
+    mode = mode_of(target) if target.accelerator else "-"
+    budget = f"{target.sram / 1024:g}K" if target.sram else "-"
+    return target.name, f"{target.clock_mhz:g}", mode, budget, target.summary
