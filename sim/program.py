@@ -152,7 +152,7 @@ class Program:
         regions: list[Region] = [self._tensors.region(tensor) for tensor in tensors[:_MOST_REGIONS]]
         roles = [Role.ARENA if region.memory.writable else Role.CONSTANTS for region in regions]
         roles[0] = Role.CONSTANTS
-        if npu.product == 65 and tensors[FAST_SCRATCH] != tensors[SCRATCH]:
+        if tensors[FAST_SCRATCH] != tensors[SCRATCH]:
             # The driver swaps in the dedicated SRAM, wherever the plan puts this tensor.
             regions[FAST_SCRATCH], roles[FAST_SCRATCH] = Memory(regions[FAST_SCRATCH].size).whole(), Role.FAST
         if any(region.start % BUS_BYTES for region in regions[: FAST_SCRATCH + 1]):
