@@ -8,17 +8,29 @@ import sys
 from collections.abc import Sequence
 
 from rabbet.errors import RabbetError
+from rabbet.tools.vela.flags import speaks_vela
 
 COMMANDS = {
     "compile": "compile a model for a target",
     "run": "simulate a compiled model, and check it against the original",
     "bank": "find a conflict-free banking for a memory",
-    "targets": "list the built-in targets",
+    "targets": "list the built-in targets, or print one to copy and edit",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except (RabbetError, OSError) as error:
+        print(f"rabbet: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    if speaks_vela(argv, COMMANDS):
+        return int(importlib.import_module("rabbet.tools.vela.command").main(argv))
     parser = argparse.ArgumentParser(
         "rabbet", description="Compiles networks for microcontroller accelerators."
     )
@@ -30,10 +42,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(main=module.main, usage_error=command.error)
     arguments = parser.parse_args(argv)
-    try:
-        return int(arguments.main(arguments))
-    except (RabbetError, OSError) as error:
-        print(f"rabbet: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return int(arguments.main(arguments))

@@ -12,21 +12,26 @@ import msgspec
 from rabbet.api.compiling import Compiled, compile
 from rabbet.dialects.npu.recipe import EndType, Precision
 from rabbet.errors import RabbetError
+from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.tools.arguments import parse_count, parse_pair, parse_shape, parse_size
 from rabbet.tools.files import write_whole
 
+SUFFIXES = {"tflite": "tflite", "raw": "npz", "mlir": "mlir"}
+"""Of the output file, by what `--emit` asks for."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Vela's options work too: `rabbet --accelerator-config NPU --help` lists them."
     add = parser.add_argument
     add("model", type=Path, help="a .tflite or .onnx file, or .mlir printed after any pass")
-    add("--target", required=True, help="a name from `rabbet targets`, or a TOML file")
+    add("--target", required=True, help="a name from `rabbet targets` or a TOML file, with an optional :MODE")
     add("-o", "--output", type=Path, help="default: MODEL_rabbet.tflite in the current folder")
     add("--sram", type=parse_size, metavar="SIZE", help="a hard budget, such as 393216, 384K or 1.5M")
     add("--optimize", choices=["speed", "memory"], default="speed", help="default: the fastest that fits")
     add("--max-cycles", type=parse_count, metavar="N", help="with memory: the least SRAM that meets this")
     add("--schedule", type=Path, metavar="FILE", help="apply this schedule instead of searching")
     add("--save-schedule", type=Path, metavar="FILE", help="write the schedule, to read or edit")
-    add("--emit", choices=["tflite", "mlir"], default="tflite", help="what to write")
+    add("--emit", choices=SUFFIXES, default="tflite", help="what to write")
     add("--json", action="store_true", help="print the summary as JSON")
     add("--allow-approximate", action="store_true", help="run on the NPU what it can only approximate")
 
@@ -49,13 +54,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    build(arguments)
+    return 0
+
+
+def build(arguments: argparse.Namespace) -> Compiled:
+    """Compiles, writes the output and prints the summary."""
     if arguments.max_cycles and arguments.optimize != "memory":
         arguments.usage_error("--max-cycles goes with --optimize memory")
     if arguments.precision != "int8" and not arguments.calibrate:
         arguments.usage_error("--precision goes with --calibrate")
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
-    output = arguments.output or Path(f"{arguments.model.stem}_rabbet.{arguments.emit}")
+    output = arguments.output or Path(f"{arguments.model.stem}_rabbet.{SUFFIXES[arguments.emit]}")
     if arguments.model.resolve() in {path.resolve() for path in (output, arguments.save_schedule) if path}:
         raise RabbetError(f"the output would overwrite the model {arguments.model}")
     compiled = compile(
@@ -79,9 +90,18 @@ def main(arguments: argparse.Namespace) -> int:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
         write_whole(arguments.save_schedule, compiled.schedule.to_json())
-    write_whole(output, compiled.data if arguments.emit == "tflite" else compiled.ir().encode())
+    write_whole(output, _emitted(compiled, arguments.emit))
     print(_as_json(compiled, output) if arguments.json else _summary(compiled, output))
-    return 0
+    return compiled
+
+
+def _emitted(compiled: Compiled, form: str) -> bytes:
+    match form:
+        case "raw":
+            return emit_raw(compiled.module)
+        case "mlir":
+            return compiled.ir().encode()
+    return compiled.data
 
 
 def _summary(compiled: Compiled, output: Path) -> str:

@@ -1,0 +1,1 @@
+"""Systems described in the .ini files of Arm's Vela compiler."""

@@ -1,0 +1,152 @@
+"""Turns Vela's options into a target, a goal and a file name, and hands the rest to `rabbet compile`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rabbet.api.compiling import Compiled
+from rabbet.errors import RabbetError
+from rabbet.targets.description import Target, builtin_names, load_target
+from rabbet.targets.memory_modes import in_mode, parse_mode
+from rabbet.targets.validation import suggestion
+from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
+from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
+from rabbet.tools.commands import compile as compile_command
+from rabbet.tools.commands.targets import as_toml
+from rabbet.tools.files import write_whole
+from rabbet.tools.vela import flags
+from rabbet.tools.vela.summary import summary_csv
+
+_USAGE = "rabbet [compile] MODEL [option]..."
+
+
+@dataclass(frozen=True)
+class System:
+    target: Target
+    cache_size: int | None = None
+    sections: tuple[str, str] | None = None
+    """The names of the system configuration and the memory mode, if .ini files describe the target."""
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "rabbet", _USAGE, "Compiles with Vela's options. Those of `rabbet compile` may be added."
+    )
+    flags.add_arguments(parser)
+    parser.add_argument("--target", help="in place of --accelerator-config")
+    parser.add_argument("-o", "--output", type=Path, help="in place of --output-dir")
+    vela, others = parser.parse_known_args(argv[1:] if argv[0] == "compile" else argv)
+    for ours, theirs in ("target", "accelerator-config"), ("output", "output-dir"):
+        if getattr(vela, ours) and getattr(vela, theirs.replace("-", "_")):
+            parser.error(f"give --{ours} or --{theirs}, not both")
+    if (vela.arena_cache_size or 0) < 0:
+        parser.error("--arena-cache-size cannot be negative")
+    flags.require_supported(vela)
+    for warning in flags.idle_options(vela):
+        _warn(warning)
+    if vela.version:
+        print(importlib.metadata.version("rabbet"))
+    elif vela.list_config_files:
+        print(ARM)
+    elif vela.list_configs:
+        files = ConfigFiles([vela.list_configs])
+        print("\n".join(f"{kind}.{name}" for kind in (SYSTEM, MODE) for name in files.names(kind)))
+    else:
+        _compile(vela, others)
+    return 0
+
+
+def _compile_arguments(vela: argparse.Namespace, others: list[str], target: Target) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("rabbet", _USAGE)
+    compile_command.add_arguments(parser)
+    # Nothing else can use a dedicated SRAM, so Size does not spare it: that would only grow the arena.
+    optimize = "memory" if vela.optimise == "Size" and not target.roles.fast else "speed"
+    parser.set_defaults(
+        optimize=optimize, emit=vela.output_format, output=vela.output, usage_error=parser.error
+    )
+    return parser.parse_args(["--target", "", *others])
+
+
+def _compile(vela: argparse.Namespace, others: list[str]) -> None:
+    system = _system(vela)
+    arguments = _compile_arguments(vela, others, system.target)
+    network = arguments.model.stem
+    folder = vela.output_dir or (None if vela.target or vela.output else Path("output"))
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        arguments.output = folder / f"{network}_vela.{compile_command.SUFFIXES[arguments.emit]}"
+    if vela.verbose_config:
+        print(as_toml(system.target), file=sys.stderr if arguments.json else sys.stdout)
+    size = system.cache_size if vela.arena_cache_size is None else vela.arena_cache_size
+    compiled = _build(arguments, system.target, size)
+    if folder and system.sections:
+        summary = summary_csv(compiled, network, *system.sections)
+        write_whole(folder / f"{network}_summary_{system.sections[0]}.csv", summary)
+
+
+def _build(arguments: argparse.Namespace, target: Target, size: int | None) -> Compiled:
+    """To Vela the arena cache size is a limit on a dedicated SRAM, but only an aim for a shared one."""
+
+    def build(target: Target, **changes: object) -> Compiled:
+        return compile_command.build(argparse.Namespace(**vars(arguments) | changes | {"target": target}))
+
+    if size is None or arguments.sram:
+        return build(target)
+    if target.roles.fast and size:
+        return build(target, sram=size)
+    if target.roles.fast:
+        return build(replace(target, roles=replace(target.roles, fast=None), sram=None))
+    if arguments.optimize == "memory" or arguments.schedule:
+        return build(target)
+    try:
+        return build(target, sram=max(size, 1))
+    except RabbetError:  # any refusal but that of the size comes again
+        compiled = build(target, optimize="memory")
+    _warn(
+        f"the model needs {compiled.sram:,} bytes of SRAM, more than the arena cache size of {size:,};"
+        " --sram would make that an error"
+    )
+    return compiled
+
+
+def _system(vela: argparse.Namespace) -> System:
+    hardware = load_target(vela.target) if vela.target else _accelerator(vela.accelerator_config)
+    if vela.target and not vela.config and vela.system_config == flags.UNNAMED:
+        named = vela.memory_mode != flags.UNNAMED
+        return System(in_mode(hardware, parse_mode(vela.memory_mode)) if named else hardware)
+    files = ConfigFiles(vela.config or [ARM])
+    default_system, default_mode = DEFAULTS[hardware.npu.product]
+    system = _section(files, SYSTEM, vela.system_config, default_system)
+    mode = _section(files, MODE, vela.memory_mode, default_mode)
+    for warning in unread_keys(system, mode):
+        _warn(warning)
+    names = system.name.partition(".")[2], mode.name.partition(".")[2]
+    return System(configured(hardware, system, mode), cache_size(mode), names)
+
+
+def _accelerator(name: str | None) -> Target:
+    variants = [known for known in builtin_names() if known.startswith("ethos-u")]
+    name = (name or "ethos-u55-256").lower()
+    if name.startswith("ethos-u85"):
+        raise RabbetError(f"the Ethos-U85 is not supported; there are {', '.join(variants)}")
+    if name not in variants:
+        raise RabbetError(f"there is no accelerator {name!r}; {suggestion(name, variants)}")
+    return load_target(name)
+
+
+def _section(files: ConfigFiles, kind: str, name: str, default: str) -> Section:
+    if name != flags.UNNAMED:
+        return files.section(kind, name)
+    _warn(f"no --{kind.lower().replace('_', '-')} is given, so it is {default} of {ARM}")
+    return ConfigFiles([ARM]).section(kind, default)
+
+
+def _warn(message: str) -> None:
+    print(f"rabbet: warning: {message}", file=sys.stderr)

@@ -1,0 +1,45 @@
+"""The CSV file that Vela writes beside a model, from which build scripts read the arena's size."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from io import StringIO
+
+from rabbet.api.compiling import Compiled
+
+_AREAS = {
+    "sram": "SRAM",
+    "dram": "DRAM",
+    "on_chip_flash": "On-chip Flash",
+    "off_chip_flash": "Off-chip Flash",
+}
+
+
+def summary_csv(compiled: Compiled, network: str, system: str, mode: str) -> bytes:
+    """Those of Vela's columns that rabbet has a figure for. Sizes are in KiB, and times in seconds."""
+    target, seconds = compiled.target, compiled.milliseconds / 1000
+    # Vela counts weights in SRAM as on-chip flash, so that `sram_memory_used` is still the arena.
+    weights = "on_chip_flash" if target.roles.constants == "sram" else target.roles.constants
+    used = Counter({weights: compiled.flash})
+    used[target.roles.arena] += compiled.arena
+    if target.roles.fast:
+        used[target.roles.fast] += compiled.sram
+    row = {
+        "experiment": "default",
+        "network": network,
+        "accelerator_configuration": f"Ethos_U{target.npu.product}_{target.npu.macs}",
+        "system_config": system,
+        "memory_mode": mode,
+        "core_clock": target.clock_mhz * 1e6,
+        "weights_storage_area": _AREAS[weights],
+        "feature_map_storage_area": _AREAS[target.roles.arena],
+        "inferences_per_second": 1 / seconds if seconds else 0,
+        "batch_size": 1,
+        "inference_time": seconds,
+        **{f"{area}_memory_used": used[area] / 1024 for area in _AREAS},
+        "cycles_total": compiled.cycles,
+    }
+    text = StringIO()
+    csv.writer(text).writerows([row.keys(), row.values()])
+    return text.getvalue().encode()
