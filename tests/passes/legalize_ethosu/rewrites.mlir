@@ -294,7 +294,7 @@ func.func @nearest(%0: tensor<1x2x2x4x!q>) -> tensor<1x4x4x4x!q> {
 }
 
 // CHECK-LABEL: @bilinear(
-// CHECK:       npu.concat
+// CHECK:       npu.retype
 // CHECK:       npu.depthwise {{.*}}size = [1, 2]
 // CHECK:       npu.interleave
 func.func @bilinear(%0: tensor<1x1x2x1x!q>) -> tensor<1x1x4x1x!q> {
