@@ -35,4 +35,7 @@ class ChooseSchedule(ModulePass):
                 trial = search.fastest(target.sram)
             else:
                 trial = search.smallest(self.max_cycles or math.inf)
+                if target.sram and trial.sram > target.sram:
+                    subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
+                    raise trial.placement.too_large(target.sram, trial.sram, trial.names, subject)
             graph.annotate(trial.plans, trial.sram)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
 
@@ -24,6 +25,7 @@ from rabbet.passes.copying.room import Room, rectangles_of
 from rabbet.passes.copying.tasks import Copy, Move, Parameter, Task, TaskMaker
 from rabbet.targets.backends import layer_model, table_capacity
 from rabbet.targets.description import Target, target_of
+from rabbet.targets.model import WorkOf
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,20 @@ def _insert_copies(block: Block, target: Target) -> None:
 
 
 def _tasks(tiles: list[ComputeOp | StartOp], target: Target) -> list[Task | Move | None]:
+    works: dict[Hashable, WorkOf] = {}
+
     @cache
     def maker(definition: DefineOp, buffers: tuple[SSAValue, ...]) -> TaskMaker:
         assert definition.plan is not None
         storages = tuple(type_of(buffer).storage.data for buffer in buffers)
-        return TaskMaker(target, layer_model(target, definition.body()), definition.plan.data, storages)
+        model = layer_model(target, definition.body())
+        return TaskMaker(
+            target,
+            model,
+            works.setdefault(model.signature, cache(model.work)),
+            definition.plan.data,
+            storages,
+        )
 
     @cache
     def parameter(buffer: SSAValue) -> Parameter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from rabbet.dialects.boxes import Shape
@@ -31,6 +31,10 @@ class Work(NamedTuple):
     drain: float
     weight_passes: int
     """How often the weights are read. `traffic` leaves them out."""
+
+
+WorkOf = Callable[[Shape, Shape, Storages, Memory], Work]
+"""A `LayerModel.work`, which the caller may have cached."""
 
 
 class Blob(NamedTuple):

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rabbet.dialects.boxes import Box, Shape, extent
+from rabbet.dialects.boxes import Box, extent
 from rabbet.dialects.cascade.plan import Fetch, Memory, Plan
 from rabbet.targets.description import Target
-from rabbet.targets.model import LayerModel, Storages, Work
+from rabbet.targets.model import LayerModel, Storages, Work, WorkOf
 
 
 class Parameter(NamedTuple):
@@ -39,23 +39,21 @@ class Move(NamedTuple):
     awaited_after: int
 
 
-class TaskMaker:
-    """Makes the tasks of one layer, pricing each shape of tile once."""
+class TaskMaker(NamedTuple):
+    """Makes the tasks of one layer."""
 
-    def __init__(self, target: Target, model: LayerModel, plan: Plan, storages: Storages) -> None:
-        self.target, self.model, self.plan, self.storages = target, model, plan, storages
-        self._works: dict[Shape, tuple[Work, Work]] = {}
+    target: Target
+    model: LayerModel
+    work_of: WorkOf
+    plan: Plan
+    storages: Storages
 
     def task(self, box: Box, weights: Parameter | None, table: Parameter | None) -> Task:
-        shape = extent(box)
-        if shape not in self._works:
-            memories = [Memory.CONSTANTS, self.target.budgeted] if weights else [Memory.CONSTANTS]
-            works = [self._with_weights(shape, memory) for memory in memories]
-            self._works[shape] = works[0], works[-1]
-        return Task(*self._works[shape], self.plan.weights, weights, table, self.model.destroys_tables)
-
-    def _with_weights(self, shape: Shape, memory: Memory) -> Work:
-        return self.model.work(shape, self.plan.block, self.storages, memory)
+        tile = extent(box), self.plan.block, self.storages
+        streamed = copied = self.work_of(*tile, self.target.budgeted)
+        if weights and self.target.computes_in_arena:
+            streamed = self.work_of(*tile, Memory.CONSTANTS)
+        return Task(streamed, copied, self.plan.weights, weights, table, self.model.destroys_tables)
 
 
 @dataclass

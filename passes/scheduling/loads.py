@@ -121,6 +121,6 @@ def layer_load(
         (copies | keeps) * piece,
         spare / np.where(copies, pieces * passes, np.where(keeps & (passes == 1), pieces, 1)),
         keeps * (slices.total * SLACK + 3 * ALIGNMENT * pieces),
-        copies * np.minimum(pieces * passes, fetchings.buffers) * (piece * SLACK + 3 * ALIGNMENT),
+        copies * fetchings.buffers * (piece * SLACK + 3 * ALIGNMENT),
     )
     return load, Decision(pace, slices.depths[depth], fetch)

@@ -16,7 +16,7 @@ from rabbet.dialects.npu.types import Array
 from rabbet.passes.scheduling.graph import CHANNELS, Graph
 from rabbet.targets.backends import layer_model
 from rabbet.targets.description import Target
-from rabbet.targets.model import LayerModel, Storages
+from rabbet.targets.model import LayerModel, Storages, WorkOf
 
 HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 13, 16, 24, 32, 64)
 """A stripe of another height is priced in proportion to the next of these."""
@@ -63,6 +63,13 @@ class PriceList:
         self.keepings = cache(self._keepings)
         self.surcharge = cache(self._surcharge)
         self._cut, self._striped, self._priced = cache(self._slices), cache(self._stripes), cache(self._exact)
+        self._works = cache(lambda layer: cache(self.model(layer).work))
+        # Layers without weights work through the padding of bricks too, which may outweigh the longer bursts.
+        for index, tensor in enumerate(graph.tensors):
+            plain = Storage(self.fastest[index].memory)
+            exposed = self.is_padded(index) and any(not self.slices(user).total for user in tensor.users)
+            if exposed and self._surcharge(index, plain) < 0:
+                self.fastest[index] = plain
 
     def model(self, layer: int) -> LayerModel:
         model = self.models[layer]
@@ -81,6 +88,12 @@ class PriceList:
         return self._priced(
             self._twins[layer], tile, storages, Memory.CONSTANTS if streams else self.target.budgeted
         )
+
+    def whole_cycles(self, layer: int) -> float:
+        return float(self.stripes(layer, 1, False).figures[0, 0, -1, -1])
+
+    def works(self, layer: int) -> WorkOf:
+        return self._works(self._twins[layer])
 
     def direct(self, root: int) -> Keeping:
         """The likeliest way to keep a tensor that layers reach where it lies."""
@@ -176,5 +189,5 @@ class PriceList:
                 before, after = (
                     self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed)
                 )
-                total += max(after - before, 0)
+                total += after - before
         return total

@@ -13,8 +13,8 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.scheduling.prices import Keeping
-from rabbet.passes.scheduling.segments import Options, Segment, Segments, overlapped
+from rabbet.passes.scheduling.prices import Keeping, PriceList
+from rabbet.passes.scheduling.segments import Options, Segment, overlapped
 
 CREDIT_WORTH = (0.01, 0.9)
 """Each cut keeps its best route by each of these values of a cycle of prefetching, in cycles."""
@@ -51,6 +51,9 @@ class Route:
             route = route.previous
         return found[::-1]
 
+    def tiles(self) -> float:
+        return float(sum(choice.segment.options.tiles[choice.option] for choice in self.choices()))
+
     def used_by_layer(self) -> Array:
         choices = self.choices()
         return np.repeat([c.used for c in choices], [c.segment.last + 1 - c.segment.first for c in choices])
@@ -86,12 +89,15 @@ class _Joined(NamedTuple):
 
 
 class Router:
-    def __init__(self, segments: Segments, thorough: bool) -> None:
-        """Only a `thorough` router tries other storages than the fastest for the model's inner tensors."""
-        self.segments, self.prices, self.graph = segments, segments.prices, segments.graph
-        self.thorough, self.target = thorough, segments.prices.target
+    def __init__(self, prices: PriceList, endings: list[list[Segment]], thorough: bool) -> None:
+        """`endings[j]` are the segments that end in layer `j`.
+
+        Only a `thorough` router tries other storages than the fastest for the model's inner tensors.
+        """
+        self.prices, self.graph, self.target = prices, prices.graph, prices.target
+        self.endings, self.thorough = endings, thorough
         self.rate = self.target.device(Memory.CONSTANTS).bytes_per_cycle
-        ends = zip(segments.ending, self.graph.layers, strict=True)
+        ends = zip(endings, self.graph.layers, strict=True)
         self._joined = [_Joined.of(ending, layer.output) for ending, layer in ends]
         self._size = cache(self._bytes)
 
@@ -124,7 +130,7 @@ class Router:
         ]
 
     def _extend(self, cuts: list[list[Route]], last: int, budgets: Array) -> Iterator[Route]:
-        ending, joined = self.segments.ending[last], self._joined[last]
+        ending, joined = self.endings[last], self._joined[last]
         if not (width := max(len(cuts[segment.first]) for segment in ending)):
             return
         result, options = self.graph.result(last), joined.options

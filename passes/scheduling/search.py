@@ -1,15 +1,17 @@
-"""Finds a schedule for a goal: routes come from estimates, and each is then tried for real."""
+"""Finds a schedule for a goal: routes come from estimates, and the best are then tried for real."""
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.passes.scheduling.plans import plans_of
@@ -20,133 +22,200 @@ from rabbet.passes.scheduling.segments import Segments, footprints
 from rabbet.passes.scheduling.trial import Trial
 from rabbet.targets.description import Target
 
+progress = logging.getLogger("rabbet.progress")
+
 NEAR_EQUAL = 1.005
 """Schedules this close in cycles count as equally fast."""
 PRECISION = 1.01
 """A search over budgets stops when it has narrowed them to this ratio."""
-REPAIRS = 6
+REPAIRS = 5
+PATIENCE = 600
+"""Second opinions stop when the trials have played this many tiles. No limit is in seconds."""
 TILE_BYTES = 100
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
+PROGRAM_WEIGHT = 0.15
+"""Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
+FRONT_STEP = 1.15
 
 
 class Search:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.prices = prices = PriceList(graph, target)
         layers = [index for index, model in enumerate(prices.models) if model]
-        weights = sum(prices.slices(layer).total for layer in layers)
-        self.footprints = footprints(prices)
-        self.ample = round_up(int(self.footprints.max() * 1.25 + 1.1 * weights) + 1024, ALIGNMENT)
+        self._weights = weights = sum(prices.slices(layer).total for layer in layers)
+        cycles = sum(prices.whole_cycles(layer) for layer in layers)
+        self._tile_price = SIZE_WORTH * cycles * TILE_BYTES / (weights + TILE_BYTES * (len(layers) + 20))
+        self._segments = Segments(prices, self._tile_price)
+        self._footprints = footprints(prices)
+        self._ample = _aligned(self._footprints.max(initial=0) * 1.25 + weights * 1.1 + 1024)
         """More SRAM than any schedule has a use for."""
-        cycles = sum(prices.stripes(layer, 1, False).figures[0, 0, -1, -1] for layer in layers)
-        self.tile_price = SIZE_WORTH * cycles * TILE_BYTES / (weights + TILE_BYTES * (len(layers) + 20))
-        self.router = cache(self._router)
-        self.route = cache(self._route)
+        self._router, self._route = cache(self._make_router), cache(self._find_route)
+        self._trials: dict[tuple[object, int], Trial] = {}
 
     def fastest(self, budget: int | None) -> Trial:
-        limit = min(budget or self.ample, self.ample) // ALIGNMENT * ALIGNMENT
-        router = self.router(Effort.LAYERS, 0)
+        """The fastest schedule within a budget, or a smaller one that is about as fast."""
+        limit = min(budget or self._ample, self._ample) // ALIGNMENT * ALIGNMENT
+        router = self._router(Effort.LAYERS, 0)
+        cramped = self._cycles(router, limit) > self._cycles(router, self._ample) * NEAR_EQUAL
+        if cramped or self.prices.target.stages:
+            router = self._router(Effort.CASCADES, limit // 2)
         if (
-            self.prices.target.stages
-            or self._cycles(router, limit) > self._cycles(router, self.ample) * NEAR_EQUAL
+            self._cycles(router, limit) > self._cycles(router, self._ample) * 1.5
+            or self.prices.target.copies_boxes
         ):
-            router = self.router(Effort.CASCADES, limit // 2)
-        if not (best := self._fit(router, limit)):
-            return self._within(budget or self.ample)
-        near = self._cycles(router, limit) * NEAR_EQUAL
-        least = _least(lambda size: self._cycles(router, size) <= near, 0, limit, 1.1)
-        while least * 1.1 < limit:
-            if (smaller := self._fit(router, least)) and self._score(smaller) <= self._score(
-                best
-            ) * NEAR_EQUAL:
-                return smaller
-            least = round_up(int(max(least * 1.3, math.sqrt(least * limit))), ALIGNMENT)
-        return best
+            router = self._router(Effort.STRIPS, limit // 2)
+        if found := self._fastest_of(router, limit):
+            return found
+        least = self.smallest()
+        if budget and least.sram > budget:
+            raise least.placement.too_large(budget, least.sram, least.names)
+        return self._fastest_of(self._widest(), limit) or least
 
     def smallest(self, max_cycles: float = math.inf) -> Trial:
-        graph = self.prices.graph
-        floor = max(
-            self.prices.fastest[t].memory == self.prices.target.budgeted and graph.tensors[t].size()
-            for t in (*graph.inputs, *graph.outputs)
-        )
-        router = self.router(Effort.STRIPS, 0 if self.prices.target.stages else floor)
-        found: dict[int, Trial] = {}
+        router, found = self._widest(), dict[int, Trial]()
 
         def may_meet(size: int) -> bool:
-            return self._cycles(router, size) < max_cycles * 1.25
+            route = self._route(router, size)
+            return route is not None and route.cycles - route.tiles() * self._tile_price <= max_cycles * 1.05
 
         def meets(size: int) -> bool:
-            trial = self._fit(router, size) if may_meet(size) else None
+            trial = self._fit(router, size, size) if may_meet(size) else None
             if trial and (max_cycles == math.inf or trial.cycles <= max_cycles):
                 found[size] = trial
             return size in found
 
-        low = high = _least(may_meet, 0, self.ample, PRECISION)
+        low = high = _least(may_meet, 0, self._ample, PRECISION)
         while not meets(high):
-            if high >= self.ample:
-                least = self.fastest(None).cycles
-                raise RabbetError(
-                    f"no schedule meets {max_cycles:,.0f} cycles; the fastest takes {least:,.0f}"
-                )
-            low, high = (
-                high,
-                min(round_up(int(high + max(3 * (high - low), high * 0.02)), ALIGNMENT), self.ample),
-            )
-        return found[_least(meets, low, high, PRECISION)]
+            if high >= self._ample:
+                return self._last_resort(max_cycles)
+            low, high = high, min(_aligned(high + max(2 * (high - low), high * 0.02)), self._ample)
+        least = _least(meets, low, high, PRECISION)
+        if max_cycles == math.inf:
+            return found[least]
 
-    def _within(self, budget: int) -> Trial:
-        trial = self.smallest()
-        if trial.sram > budget:
-            raise trial.placement.too_large(budget, trial.sram, trial.names)
+        def bulk(sram: int, tiles: float) -> float:
+            return float(sram * (self._weights + TILE_BYTES * (tiles + 20)) ** PROGRAM_WEIGHT)
+
+        routes = ((size, self._route(router, size)) for size in _ladder(least, min(1.3 * least, self._ample), 1.04))
+        meets(min((bulk(size, route.tiles()), size) for size, route in routes if route)[1])
+        return min(found.values(), key=lambda trial: bulk(trial.sram, trial.steps))
+
+    def front(self) -> Iterator[Trial]:
+        """Schedules from the smallest to the fastest, each faster than the one before."""
+        router, best = self._widest(), self.smallest()
+        yield best
+        for size in _ladder(best.sram, self._ample, FRONT_STEP)[1:]:
+            if self._cycles(router, size) * PRECISION < self._score(best):
+                trial = self._fit(router, size, size)
+                if trial and self._score(trial) * PRECISION < self._score(best):
+                    yield (best := trial)
+
+    def _fastest_of(self, router: Router, limit: int) -> Trial | None:
+        if (hope := self._cycles(router, limit)) == math.inf:
+            return None
+        enough = _least(lambda size: self._cycles(router, size) <= hope * NEAR_EQUAL, 0, limit, 1.1)
+        # Estimates take free bytes to be contiguous. So first give the route that suffices more and more
+        # room, and then give all the room to routes that ask for less.
+        goals = sorted({_aligned(enough * (limit / enough) ** share) for share in (0.1, 0.4)} - {limit})
+        attempts = [(goal, goal) for goal in goals if goal * 1.05 < limit] + [(limit, limit)]
+        attempts += [
+            (_aligned(limit * share), limit) for share in (0.97, 0.94, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
+        ]
+        found: list[Trial] = []
+        for budget, goal in attempts:
+            best = min(map(self._score, found), default=math.inf)
+            tired = found and budget < goal and sum(trial.steps for trial in self._trials.values()) > PATIENCE
+            if tired or best <= self._cycles(router, budget) * PRECISION or best <= hope * PRECISION:
+                break
+            if trial := self._fit(router, budget, goal):
+                found.append(trial)
+        best = min(map(self._score, found), default=0)
+        near = [trial for trial in found if self._score(trial) <= best * NEAR_EQUAL]
+        return min(near, key=lambda trial: (trial.sram, self._score(trial)), default=None)
+
+    def _last_resort(self, max_cycles: float) -> Trial:
+        router = self._widest()
+        route = self._route(router, self._ample) or router.fastest(np.full(len(self._footprints), 1e15))
+        if route is None:
+            raise RabbetError(f"no schedule suits {self.prices.target.name}")
+        trial = self._try(route, self._ample)
+        if trial.cycles > max_cycles:
+            raise RabbetError(
+                f"no schedule meets {max_cycles:,.0f} cycles; the fastest takes {trial.cycles:,.0f}"
+            )
         return trial
 
-    def _router(self, effort: Effort, roomy: int) -> Router:
+    def _widest(self) -> Router:
+        """No schedule is smaller than the model's own inputs and outputs, if those count."""
+        graph, counted = self.prices.graph, self.prices.target.roles.fast is None
+        floor = max(graph.tensors[tensor].size() for tensor in (*graph.inputs, *graph.outputs))
+        return self._router(Effort.STRIPS, floor * counted)
+
+    def _make_router(self, effort: Effort, roomy: int) -> Router:
         """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged."""
-        graph, crowded = self.prices.graph, self.footprints > roomy
+        graph, crowded = self.prices.graph, self._footprints > roomy
         if self.prices.target.stages:
             crowded |= [
                 any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers
             ]
-        near = [crowded[max(last - 3, 0) : last + 2].any() for last in range(len(crowded))]
-        efforts = [effort if wanted else Effort.LAYERS for wanted in near]
-        return Router(Segments(self.prices, efforts, self.tile_price), effort > Effort.LAYERS)
+        endings = []
+        for last in range(len(graph.layers)):
+            progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
+            wanted = crowded[max(last - 3, 0) : last + 2].any()
+            endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS))
+        return Router(self.prices, endings, effort > Effort.LAYERS)
 
-    def _route(self, router: Router, budget: int) -> Route | None:
-        return router.fastest(np.full(len(self.footprints), float(budget)))
+    def _find_route(self, router: Router, budget: int) -> Route | None:
+        return router.fastest(np.full(len(self._footprints), float(budget)))
 
     def _cycles(self, router: Router, budget: int) -> float:
-        route = self.route(router, budget)
+        route = self._route(router, budget)
         return route.cycles if route else math.inf
 
-    def _fit(self, router: Router, budget: int) -> Trial | None:
+    def _fit(self, router: Router, budget: int, goal: int) -> Trial | None:
         """Where the allocation of a route overflows, tries again with less room for the layers there."""
-        budgets, route = np.full(len(self.footprints), float(budget)), self.route(router, budget)
-        best = None
+        progress.info("trying schedules for %s bytes", f"{goal:,}")
+        budgets: Array = np.full(len(self._footprints), float(budget))
+        route, best = self._route(router, budget), None
         for _ in range(REPAIRS):
             if route is None or (best and route.cycles >= self._score(best)):
                 break
-            trial = Trial(self.prices, plans_of(route, router.segments), budget)
-            if trial.placement.size <= budget and (not best or self._score(trial) < self._score(best)):
+            trial = self._try(route, goal)
+            if trial.placement.size <= goal and (not best or self._score(trial) < self._score(best)):
                 best = trial
-            if trial.placement.wanted <= budget:
-                break
             excess = np.array(trial.excess_by_layer())
-            crowded = excess > 0
-            budgets[crowded] = (
-                np.minimum(budgets, route.used_by_layer()[crowded].max())[crowded] - excess[crowded] / 2
-            )
+            if not (crowded := excess > 0).any():
+                break
+            most = route.used_by_layer()[crowded].max()
+            budgets[crowded] = np.minimum(budgets[crowded], most) - excess[crowded] / 2
             route = router.fastest(budgets)
         return best
 
+    def _try(self, route: Route, goal: int) -> Trial:
+        plans = tuple(plans_of(route, self._segments))
+        if (plans, goal) not in self._trials:
+            self._trials[plans, goal] = Trial(self.prices, plans, goal)
+        return self._trials[plans, goal]
+
     def _score(self, trial: Trial) -> float:
-        return trial.cycles + trial.steps * self.tile_price
+        return trial.cycles + trial.steps * self._tile_price
+
+
+def _aligned(size: float) -> int:
+    return round_up(int(size), ALIGNMENT)
+
+
+def _ladder(low: int, high: float, ratio: float) -> list[int]:
+    count = math.ceil(math.log(max(high / low, 1)) / math.log(ratio)) + 1
+    return sorted({low, *map(_aligned, np.geomspace(low, max(high, low), count)[1:])})
 
 
 def _least(holds: Callable[[int], bool], low: int, high: int, precision: float) -> int:
     """About the least size above `low` for which something holds, given that it holds for `high`."""
     while high > max(low * precision, low + ALIGNMENT):
-        middle = round_up(int(math.sqrt(max(low, high / 16) * high)), ALIGNMENT)
+        middle = _aligned(math.sqrt(max(low, high / 16) * high))
         if middle >= high:
             break
         low, high = (low, middle) if holds(middle) else (middle, high)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,10 +45,11 @@ class Options(NamedTuple):
     fetching: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segment:
     first: int
     last: int
+    tilings: Tilings
     options: Options
     main: int | None = None
     """The largest tensor that dies here, which the result may overlap."""
@@ -76,43 +78,47 @@ def footprints(prices: PriceList) -> Array:
 
 
 class Segments:
-    """`ending[j]` are the segments whose last layer is `j`."""
-
-    def __init__(self, prices: PriceList, efforts: list[Effort], tile_price: float) -> None:
-        """`efforts` says how hard to look for the segments that end in each layer."""
-        self.prices, self.graph, self.efforts, self.tile_price = prices, prices.graph, efforts, tile_price
+    def __init__(self, prices: PriceList, tile_price: float) -> None:
+        self.prices, self.graph, self.tile_price = prices, prices.graph, tile_price
         self.fetchings = Fetchings.of(prices.target)
-        self._fuses = [
-            not layer.on_cpu and fuses_with_next(self.graph, i) for i, layer in enumerate(self.graph.layers)
-        ]
-        self._padded = [prices.is_padded(layer.output) for layer in self.graph.layers]
-        self.ending = [list(self._ending(last)) for last in range(len(self.graph.layers))]
+        layers = self.graph.layers
+        self._fuses = [not layer.on_cpu and fuses_with_next(self.graph, i) for i, layer in enumerate(layers)]
+        self._padded = [prices.is_padded(layer.output) for layer in layers]
+        self._tilings_of = cache(Tilings.of)
+        self.ending = cache(lambda last, effort: list(self._ending(last, effort)))
+        """The segments that end in a layer."""
+        self.replay = cache(self._replay)
 
-    def replay(self, segment: Segment, option: int) -> tuple[Tilings, Cascade]:
+    def _replay(self, segment: Segment, option: int) -> tuple[Tilings, Cascade]:
         """One option again, with its decisions."""
-        tiling = self._tilings(segment.last).only(int(segment.options.tiling[option]))
+        tiling = segment.tilings.only(int(segment.options.tiling[option]))
         fetching = self.fetchings.only(int(segment.options.fetching[option]))
         cascades = Grower(self.prices, segment.last, tiling, fetching).grow()
         return tiling, next(cascade for cascade in cascades if cascade.first == segment.first)
 
-    def _tilings(self, last: int) -> Tilings:
-        target, shape, effort = self.prices.target, self.graph.result(last).shape, self.efforts[last]
+    def _tilings(self, last: int, effort: Effort) -> Tilings:
+        target, shape = self.prices.target, self.graph.result(last).shape
         if effort == Effort.LAYERS or self.graph.writes_state(last):
-            return Tilings.of(shape[ROWS], shape[COLUMNS], Effort.LAYERS, False, False)
+            return self._tilings_of(shape[ROWS], shape[COLUMNS], Effort.LAYERS, False, False)
         nearby = slice(max(last - LONGEST_CASCADE + 1, 0), last)
         can_fuse = target.copies_boxes or any(self._fuses[nearby])
-        return Tilings.of(
+        return self._tilings_of(
             shape[ROWS], shape[COLUMNS], effort, can_fuse, target.stages or any(self._padded[nearby])
         )
 
-    def _ending(self, last: int) -> Iterator[Segment]:
+    def _ending(self, last: int, effort: Effort) -> Iterator[Segment]:
         graph = self.graph
         if graph.layers[last].on_cpu:
-            yield Segment(last, last, Options(*np.zeros((len(Options._fields), 1)))._replace(lag=np.ones(1)))
+            yield Segment(
+                last,
+                last,
+                self._tilings_of(1, 1, Effort.LAYERS, False, False),
+                Options(*np.zeros((len(Options._fields), 1)))._replace(lag=np.ones(1)),
+            )
             return
-        tilings, smallest_cut = self._tilings(last), np.inf
+        tilings, smallest_cut = self._tilings(last, effort), np.inf
         cascades = Grower(self.prices, last, tilings, self.fetchings).grow()
-        for cascade in islice(cascades, LONGEST_CASCADE if self.efforts[last] > Effort.LAYERS else 1):
+        for cascade in islice(cascades, LONGEST_CASCADE if effort > Effort.LAYERS else 1):
             if cascade.rings.min() > smallest_cut:  # storing one tensor whole would take less
                 return
             yield self._segment(cascade, last, tilings)
@@ -135,6 +141,8 @@ class Segments:
         rate = prices.target.device(Memory.CONSTANTS).bytes_per_cycle
         staging = load.resident + load.slices
         cycles = load.busy + load.tiles * self.tile_price + prices.target.traffic_worth * load.copied / rate
+        if len(layers) > 1:  # with one tile each, a cascade is only its layers in turn
+            cycles = np.where(load.tiles > len(layers), cycles, np.inf)
         early = np.maximum(load.upfront, load.copied - load.spare + load.tail) * (load.copied > 0)
         cold, warm = cycles + early / rate, cycles + np.maximum(early - staging, 0) / rate
         starved = cold + (load.copied + load.busy * rate - load.spare) / rate / 2
@@ -172,7 +180,9 @@ class Segments:
         ]
         windows = {tensor: Window(*map(kept, window)) for tensor, window in windows.items()}
         root = None if main is None else graph.tensors[main].root
-        return Segment(cascade.first, last, Options._make(columns), root, escaping, overwrites, windows)
+        return Segment(
+            cascade.first, last, tilings, Options._make(columns), root, escaping, overwrites, windows
+        )
 
     def _main(self, cascade: Cascade, last: int) -> int | None:
         graph = self.graph
@@ -192,7 +202,9 @@ def _undominated(memory: Array, times: list[Array]) -> Array:
     order = np.argsort(memory.ravel(), kind="stable")
     keep = np.zeros(memory.size, bool)
     for time in times:
-        steps = np.floor(np.log(np.minimum.accumulate(time.ravel()[order])) / np.log(NEGLIGIBLE))
+        steps = np.floor(
+            np.log(np.minimum.accumulate(time.ravel()[order]).clip(1, 1e18)) / np.log(NEGLIGIBLE)
+        )
         keep[order] |= np.diff(steps, prepend=np.inf) < 0
         keep[order[np.argmin(time.ravel()[order])]] = True
     return keep.reshape(memory.shape)

@@ -138,7 +138,9 @@ class Trial:
 
     def _tasks(self) -> list[Task | Move | None]:
         makers = {
-            index: TaskMaker(self.target, model, self.plans[layer], self._storages(index))
+            index: TaskMaker(
+                self.target, model, self.prices.works(layer), self.plans[layer], self._storages(index)
+            )
             for index, layer in self._originals.items()
             if (model := self.prices.models[layer])
         }
