@@ -18,6 +18,7 @@ from rabbet.lowering.cascade_to_mem import CascadeToMem
 from rabbet.lowering.ethosu_to_registers import EthosuToRegisters
 from rabbet.lowering.mem_to_ethosu import MemToEthosu
 from rabbet.passes.allocate import Allocate
+from rabbet.passes.applied import was_applied
 from rabbet.passes.apply_schedule import ApplySchedule
 from rabbet.passes.attach_target import AttachTarget
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
@@ -29,6 +30,11 @@ from rabbet.passes.insert_waits import InsertWaits
 from rabbet.passes.legalize_ethosu import LegalizeEthosu
 from rabbet.passes.load_schedule import LoadSchedule
 from rabbet.passes.pack_parameters import PackParameters
+from rabbet.passes.prune_channels import PruneChannels
+from rabbet.passes.trim_windows import TrimWindows
+
+CHANNELS_AT_ONCE = 8
+"""Fewer take the multipliers just as long, and would leave pixels between bus words."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,11 @@ class NpuToEthosu(ModulePass):
         scheduler = (
             LoadSchedule(self.schedule) if self.schedule else ChooseSchedule(self.optimize, self.max_cycles)
         )
+        rewrites = TrimWindows(), PruneChannels(CHANNELS_AT_ONCE)
         # Each pass comes with the sign that the module has been through it, if it leaves one.
         stages: list[tuple[ModulePass, bool]] = [
             (CanonicalizeNpu(), False),
+            *((rewrite, was_applied(module, rewrite)) for rewrite in rewrites),
             (LegalizeEthosu(self.allow_approximate), False),
             (FormLayers(), has(LayerOp)),
             (

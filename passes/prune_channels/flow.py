@@ -1,0 +1,77 @@
+"""How operators treat the channels, which are a tensor's last axis."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from rabbet.dialects.npu.arithmetic import along_axis
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
+from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
+from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, PoolOp, TransposedConvOp, WeightedOp
+
+
+def channel_count(value: SSAValue) -> int:
+    return (1, *shape_of(value))[-1]
+
+
+def holds_codes(op: NpuOp) -> bool:
+    """Floats are left alone: zero times infinity is not zero, and their sums depend on the order."""
+    return all(shape_of(value) and not is_float(value) for value in (*op.operands, op.result))
+
+
+def has_known_weights(op: WeightedOp) -> bool:
+    return holds_codes(op) and all(isinstance(value.owner, ConstOp) for value in (op.weights, op.bias))
+
+
+def mixes_channels(op: WeightedOp) -> bool:
+    """Whether each output has a known weight for each input channel, so that either can be dropped."""
+    grouped = isinstance(op, DepthwiseOp) or (isinstance(op, ConvOp) and op.groups() > 1)
+    return has_known_weights(op) and not grouped
+
+
+def sees_padding(op: WeightedOp) -> bool:
+    """Whether some products are with real zero rather than with an input."""
+    padded = isinstance(op, ConvOp | DepthwiseOp) and any(op.window.data.pad)
+    return padded or isinstance(op, TransposedConvOp)
+
+
+def weight_table(op: WeightedOp) -> Array:
+    """`[outputs, taps, inputs]` without their zero points. Depthwise has one input."""
+    codes, q = constant_of(op.weights), quantization_of(op.weights)
+    assert codes is not None
+    if any(q.zero_points):
+        codes = codes - along_axis(q.zero_points, q, codes.ndim)
+    codes = codes.swapaxes(0, op.channel_axis())
+    return codes.reshape(len(codes), -1, codes.shape[-1])
+
+
+def carried_operands(op: Operation) -> list[SSAValue]:
+    """The operands whose channel `c` reaches channel `c` of the result and no other."""
+    if not isinstance(op, NpuOp) or not holds_codes(op):
+        return []
+    last = len(shape_of(op.result)) - 1
+    match op:
+        case DepthwiseOp():
+            operands = [op.input] * has_known_weights(op)
+        case LookupOp() | PoolOp() | ResizeOp() | ReshapeOp() | PadOp():
+            operands = [op.input]
+        case ElementwiseOp() | ConcatOp():
+            operands = list(op.operands)
+        case SummingOp() | ExtremeOp():
+            operands = [op.input]
+        case SliceOp():
+            operands = [op.input] * (op.step.get_values()[last] == 1)
+        case TransposeOp():
+            operands = [op.input] * (op.order.get_values()[last] == last)
+        case _:
+            operands = []
+    return [value for value in operands if channel_count(value) == channel_count(op.result)]
+
+
+def every_channel(value: SSAValue) -> Array:
+    return np.ones(channel_count(value), bool)
