@@ -31,6 +31,7 @@ from rabbet.passes.legalize_ethosu import LegalizeEthosu
 from rabbet.passes.load_schedule import LoadSchedule
 from rabbet.passes.pack_parameters import PackParameters
 from rabbet.passes.prune_channels import PruneChannels
+from rabbet.passes.recast_layers import RecastLayers
 from rabbet.passes.trim_windows import TrimWindows
 
 CHANNELS_AT_ONCE = 8
@@ -62,7 +63,7 @@ class NpuToEthosu(ModulePass):
         scheduler = (
             LoadSchedule(self.schedule) if self.schedule else ChooseSchedule(self.optimize, self.max_cycles)
         )
-        rewrites = TrimWindows(), PruneChannels(CHANNELS_AT_ONCE)
+        rewrites = TrimWindows(), PruneChannels(CHANNELS_AT_ONCE), RecastLayers()
         # Each pass comes with the sign that the module has been through it, if it leaves one.
         stages: list[tuple[ModulePass, bool]] = [
             (CanonicalizeNpu(), False),

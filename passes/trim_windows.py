@@ -48,7 +48,7 @@ class TrimWindow(RewritePattern):
         counts = _meets_input(op, 0)[:, None] & _meets_input(op, 1)
         if not isinstance(op, MaxPoolOp):
             counts &= weight_table(op).any((0, 2)).reshape(window.size)
-        (top, bottom), (left, right) = (_idle_taps(op, axis, counts.any(1 - axis)) for axis in range(2))
+        (top, bottom), (left, right) = (_idle_taps(op, axis, counts) for axis in range(2))
         if not top + bottom + left + right:
             return
         height, width = window.size[0] - top - bottom, window.size[1] - left - right
@@ -71,7 +71,7 @@ def _meets_input(op: Sliding, axis: int) -> Array:
 
 def _idle_taps(op: Sliding, axis: int, counts: Array) -> tuple[int, int]:
     """How many taps can go before and after. Each takes some padding with it, which must not run out."""
-    window = op.window.data
+    window, counts = op.window.data, np.asarray(counts.any(1 - axis))
     before, after = (
         min(int(np.argmax(taps)), pad // window.dilation[axis])
         for taps, pad in zip((counts, counts[::-1]), window.pad[axis::2], strict=True)

@@ -58,7 +58,7 @@ def centered_weights(value: SSAValue) -> Array:
     return np.asarray(codes.astype(np.int32) - along_axis(q.zero_points, q, codes.ndim), np.int32)
 
 
-def _filter_of(op: ConvolutionOp) -> Filter:
+def filter_of(op: ConvolutionOp) -> Filter:
     weights = centered_weights(op.weights)
     weights = weights.transpose(3, 1, 2, 0) if isinstance(op, DepthwiseOp) else weights
     return Filter.of(op, weights, constant(op.bias))
@@ -75,7 +75,7 @@ def _spread(weights: Array, axis: int, pitch: int) -> Array:
 @rule(TransposedConvOp)
 def convolve_each_phase(op: TransposedConvOp, emit: Emitter) -> SSAValue:
     """Every `stride`th result pixel meets the same taps: each such phase is a small convolution."""
-    window, whole = op.window.data, _filter_of(op)
+    window, whole = op.window.data, filter_of(op)
     weights = _spread(_spread(whole.weights, 0, window.dilation[0]), 1, window.dilation[1])
 
     def phases(image: SSAValue, weights: Array, padding: Window, axis: int) -> SSAValue:
@@ -104,7 +104,7 @@ def fill_dilation(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
         kept = 1 if dilation % 2 else 2
         thin = window.size[axis] > 1 and dilation // kept > MOST_TAPS_PER_WEIGHT and not is_depthwise
         if not thin and (window.size[axis] == 1 or not limits.kernel_size.broken_by(op)):
-            whole = _filter_of(op)
+            whole = filter_of(op)
             spread = replace(whole, weights=_spread(whole.weights, axis, dilation // kept))
             return spread.apply(emit, op.input, with_axis(window, axis, dilation=kept), is_depthwise)
     return None
@@ -119,7 +119,7 @@ def bundle_groups(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
     too_large = isinstance(op, DepthwiseOp) and limits.kernel_size.broken_by(op)
     if not (too_large or limits.groups.broken_by(op)):
         return None
-    whole = _filter_of(op)
+    whole = filter_of(op)
     depth = whole.weights.shape[3]
     groups = shape_of(op.input)[3] // depth
     outputs, per_bundle = len(whole.weights) // groups, max(BRICK // depth, 1)
@@ -156,7 +156,7 @@ def gather_taps(op: ConvOp, emit: Emitter) -> SSAValue | None:
         image = emit.reshape(emit.take(image, 2, range(count * size)), (*shape_of(image)[:2], count, -1))
     else:
         image = emit.concat(taps_along(emit, op, image, axis), 3)
-    whole = _filter_of(op)
+    whole = filter_of(op)
     weights = np.concatenate(np.split(whole.weights, size, 1 + axis), 3)
     return replace(whole, weights=weights).apply(
         emit, image, with_axis(window, axis, (0, 0), stride=1, dilation=1)

@@ -66,7 +66,9 @@ def _prune(block: Block, multiple: int) -> None:
                 _narrow_result(op, own)
 
 
-def _narrow_mixing(op: WeightedOp, folded: Folded, needed: Array, outputs: Array, inputs: Array | None) -> None:
+def _narrow_mixing(
+    op: WeightedOp, folded: Folded, needed: Array, outputs: Array, inputs: Array | None
+) -> None:
     """Weights that stay without being needed become zero, which costs the least flash."""
     if needed.all() and folded.reads.all():
         return

@@ -55,7 +55,7 @@ def _fold(op: WeightedOp, outputs: Array, inputs: Array) -> Folded:
     """For a mask of needed outputs, and the ranges of the inputs."""
     weights, bias = weight_table(op), constant_of(op.bias)
     assert bias is not None
-    reads = (weights if outputs.all() else weights[outputs]).any((0, 1))
+    reads = np.asarray(weights[outputs].any((0, 1)))
     low, high = inputs - quantization_of(op.input).zero_point
     constant = low == high
     if sees_padding(op):  # at the border, some taps would add the constant and others zero
