@@ -70,10 +70,7 @@ class NpuToEthosu(ModulePass):
             *((rewrite, was_applied(module, rewrite)) for rewrite in rewrites),
             (LegalizeEthosu(self.allow_approximate), False),
             (FormLayers(), has(LayerOp)),
-            (
-                scheduler,
-                any(isinstance(op, LayerOp) and op.plan for op in ops),
-            ),
+            (scheduler, any(isinstance(op, LayerOp) and op.plan for op in ops)),
             (ApplySchedule(), has(GroupOp)),
             (CascadeToMem(), has(InputOp, OutputOp)),
             (PackParameters(), False),

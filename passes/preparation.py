@@ -10,7 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from rabbet.dialects.names import record_names
+from rabbet.dialects.npu.base import ArithmeticOp, layer_name
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
+from rabbet.dialects.npu.types import is_float
+from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.errors import RabbetError
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
 from rabbet.passes.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
@@ -85,3 +89,17 @@ def apply_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
     for stage in passes:
         stage.apply(Context(), module)
     return module
+
+
+def require_quantized(module: ModuleOp) -> None:
+    """Refuses what an integer NPU cannot rescale, and a model whose every layer with weights is float."""
+    for op in module.walk():
+        if isinstance(op, ArithmeticOp) and op.output.data.offsets:
+            message = "the NPU has no RequantShift whose `add` is not 0; compile for a target that runs C"
+            raise RabbetError(message, layer_name(op))
+    layers = [op for op in module.walk() if isinstance(op, WeightedOp)]
+    if layers and all(is_float(op.result) for op in layers):
+        raise RabbetError(
+            "it is float, and the NPU computes in integers; quantise the model with --calibrate DATA.npz",
+            layer_name(layers[0]),
+        )

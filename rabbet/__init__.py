@@ -8,11 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rabbet.api.compiling import Compiled, compile
+    from rabbet.api.pareto import Point, pareto
     from rabbet.errors import RabbetError
+    from rabbet.tools.banking.api import Banked, bank
 
-__all__ = ["Compiled", "RabbetError", "compile"]
+__all__ = ["Banked", "Compiled", "Point", "RabbetError", "bank", "compile", "pareto"]
 
-_MODULES = {"Compiled": "api.compiling", "RabbetError": "errors", "compile": "api.compiling"}
+_MODULES = {
+    "Banked": "tools.banking.api",
+    "Compiled": "api.compiling",
+    "Point": "api.pareto",
+    "RabbetError": "errors",
+    "bank": "tools.banking.api",
+    "compile": "api.compiling",
+    "pareto": "api.pareto",
+}
 
 
 def __getattr__(name: str) -> Any:

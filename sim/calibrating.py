@@ -8,11 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
-from rabbet.dialects.npu.base import ArithmeticOp, layer_name
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions, input_ports
-from rabbet.dialects.npu.types import is_float, quantization_of, shape_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.types import quantization_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.passes.preparation import apply_types, import_model, ready_to_calibrate
 from rabbet.passes.quantize.calibration import LayerError, layer_errors, measure_ranges
@@ -42,17 +40,3 @@ def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = Non
             raise RabbetError("the model is quantised already; leave out --calibrate")
         errors = layer_errors(module, runs[:_RUNS_FOR_ERRORS], recipe.ranges, recipe.precision)
     return Prepared(apply_types(module, recipe), errors)
-
-
-def require_quantized(module: ModuleOp) -> None:
-    """Refuses what an integer NPU cannot rescale, and a model whose every layer with weights is float."""
-    for op in module.walk():
-        if isinstance(op, ArithmeticOp) and op.output.data.offsets:
-            message = "the NPU has no RequantShift whose `add` is not 0; compile for a target that runs C"
-            raise RabbetError(message, layer_name(op))
-    layers = [op for op in module.walk() if isinstance(op, WeightedOp)]
-    if layers and all(is_float(op.result) for op in layers):
-        raise RabbetError(
-            "it is float, and the NPU computes in integers; quantise the model with --calibrate DATA.npz",
-            layer_name(layers[0]),
-        )

@@ -12,6 +12,7 @@ from rabbet.tools.vela.flags import speaks_vela
 
 COMMANDS = {
     "compile": "compile a model for a target",
+    "pareto": "list the schedules that trade SRAM against cycles",
     "run": "simulate a compiled model, and check it against the original",
     "bank": "find a conflict-free banking for a memory",
     "targets": "list the built-in targets, or print one to copy and edit",

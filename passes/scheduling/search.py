@@ -98,19 +98,23 @@ class Search:
         def bulk(sram: int, tiles: float) -> float:
             return float(sram * (self._weights + TILE_BYTES * (tiles + 20)) ** PROGRAM_WEIGHT)
 
-        routes = ((size, self._route(router, size)) for size in _ladder(least, min(1.3 * least, self._ample), 1.04))
+        routes = (
+            (size, self._route(router, size)) for size in _ladder(least, min(1.3 * least, self._ample), 1.04)
+        )
         meets(min((bulk(size, route.tiles()), size) for size, route in routes if route)[1])
         return min(found.values(), key=lambda trial: bulk(trial.sram, trial.steps))
 
-    def front(self) -> Iterator[Trial]:
-        """Schedules from the smallest to the fastest, each faster than the one before."""
+    def front(self, budget: int | None) -> Iterator[Trial]:
+        """Schedules from the smallest to the fastest within a budget."""
         router, best = self._widest(), self.smallest()
+        last = self.fastest(budget)
         yield best
-        for size in _ladder(best.sram, self._ample, FRONT_STEP)[1:]:
+        for size in _ladder(best.sram, last.sram, FRONT_STEP)[1:-1]:
             if self._cycles(router, size) * PRECISION < self._score(best):
                 trial = self._fit(router, size, size)
                 if trial and self._score(trial) * PRECISION < self._score(best):
                     yield (best := trial)
+        yield last
 
     def _fastest_of(self, router: Router, limit: int) -> Trial | None:
         if (hope := self._cycles(router, limit)) == math.inf:

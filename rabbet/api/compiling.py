@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import StringIO
 from os import PathLike
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.printer import Printer
 
+from rabbet.api.loading import Loaded, Model, ModelOptions, TargetChoice, load
 from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
 from rabbet.dialects.ethosu.ops import streams
@@ -21,22 +20,22 @@ from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import AllocOp, DefineOp
 from rabbet.dialects.npu.base import layer_name
-from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
-from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.apply_schedule import ApplySchedule
-from rabbet.passes.quantize.calibration import LayerError
+from rabbet.passes.preparation import require_quantized
 from rabbet.passes.scheduling.files import Entry, Schedule
 from rabbet.passes.scheduling.graph import Graph
-from rabbet.sim.calibrating import Prepared, prepare, require_quantized
-from rabbet.targets.description import Target, attach, load_target, target_of
+from rabbet.targets.description import Target, target_of
 from rabbet.targets.ethosu.limits import ERROR_STEPS
 from rabbet.targets.ethosu.timeline import estimate
 
-Model = str | PathLike[str] | bytes | ModuleOp
+if TYPE_CHECKING:
+    from rabbet.passes.quantize.calibration import LayerError
+
+RETRIES = 3
 
 
 @dataclass(frozen=True)
@@ -123,53 +122,47 @@ class Compiled:
 
 def compile(
     model: Model,
-    target: str | PathLike[str] | Target,
+    target: TargetChoice = None,
     *,
     sram: int | None = None,
     optimize: Literal["speed", "memory"] = "speed",
     max_cycles: int | None = None,
     schedule: str | PathLike[str] | None = None,
     allow_approximate: bool = False,
-    calibrate: str | PathLike[str] | None = None,
-    precision: Precision = "int8",
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
-    cut: Sequence[str] = (),
-    nhwc: bool = False,
-    input_type: EndType | None = None,
-    output_type: EndType | None = None,
-    state: Mapping[str, str] | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Compiled:
     """Compiles a TFLite or ONNX model, or IR from any stage. The options are those of `rabbet compile`.
 
-    `target` is a built-in name or a TOML file. Raises `RabbetError` if the model is refused.
+    Raises `RabbetError` if the model is refused.
     """
-    shapes = tuple((name, tuple(shape)) for name, shape in (input_shapes or {}).items())
-    recipe = Recipe(
-        shapes, tuple(cut), nhwc, input_type, output_type, precision, tuple((state or {}).items())
+    loaded = load(model, target, sram, **options)
+    pipeline = NpuToEthosu(
+        None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate
     )
-    module, errors = _load(model, recipe, Path(calibrate) if calibrate else None)
+    compiled = _run(pipeline, loaded._replace(module=loaded.module.clone()) if max_cycles else loaded)
+    # The search has only estimates of the packed weights, so its schedule may just miss the limit.
+    for _ in range(RETRIES):
+        if not max_cycles or not pipeline.max_cycles or compiled.cycles <= max_cycles:
+            break
+        pipeline = replace(
+            pipeline, max_cycles=int(pipeline.max_cycles * max_cycles / compiled.cycles * 0.99)
+        )
+        compiled = _run(pipeline, loaded._replace(module=loaded.module.clone()))
+    if max_cycles and compiled.cycles > max_cycles:
+        raise RabbetError(f"no schedule meets {max_cycles:,} cycles; the closest takes {compiled.cycles:,}")
+    if compiled.target.sram and compiled.sram > compiled.target.sram:
+        raise RabbetError(f"the IR is allocated already, and takes {compiled.sram:,} bytes of SRAM")
+    return compiled
+
+
+def _run(pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
+    module, context, chosen, approximations = loaded.module, Context(), None, []
     require_quantized(module)
-    file = str(schedule) if schedule else None
-    attach(module, target if isinstance(target, Target) else load_target(str(target)), sram)
-    pipeline = NpuToEthosu(None, None, optimize, max_cycles, file, allow_approximate)
-    context, chosen, approximations = Context(), None, []
     for stage in pipeline.passes(module):
         if isinstance(stage, ApplySchedule):
             chosen, approximations = _schedule_of(module), _approximations(module)
         stage.apply(context, module)
-    return Compiled(emit_tflite(module), module, chosen, approximations, errors)
-
-
-def _load(model: Model, recipe: Recipe, calibration: Path | None) -> Prepared:
-    if isinstance(model, bytes):
-        return prepare(model, recipe, calibration)
-    if not isinstance(model, ModuleOp) and Path(model).suffix.lower() != ".mlir":
-        return prepare(Path(model), recipe, calibration)
-    if calibration or recipe != Recipe():
-        raise RabbetError("shapes, cuts, types and calibration apply to a .tflite or .onnx model, not to IR")
-    return Prepared(
-        model.clone() if isinstance(model, ModuleOp) else parse_ir(Path(model).read_bytes(), str(model)), []
-    )
+    return Compiled(emit_tflite(module), module, chosen, approximations, loaded.errors)
 
 
 def _approximations(module: ModuleOp) -> list[Approximation]:

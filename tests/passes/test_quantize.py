@@ -6,8 +6,8 @@ import pytest
 from rabbet.dialects.npu.recipe import Recipe, recipe_of
 from rabbet.dialects.npu.types import quantization_of
 from rabbet.errors import RabbetError
-from rabbet.passes.preparation import replay
-from rabbet.sim.calibrating import prepare, require_quantized
+from rabbet.passes.preparation import replay, require_quantized
+from rabbet.sim.calibrating import prepare
 from rabbet.sim.interpreter import interpret
 from tests.support.onnx_models import Net, census, float_work, random_cnn, run_onnxruntime
 

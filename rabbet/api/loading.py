@@ -1,0 +1,92 @@
+"""From whatever the user has to a module that carries its target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+
+from msgspec.structs import replace
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.dialects.mem.target import TargetAttr
+from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
+from rabbet.errors import RabbetError
+from rabbet.passes.preparation import replay
+from rabbet.targets.description import Target, attach, load_target, target_of
+
+if TYPE_CHECKING:
+    from rabbet.passes.quantize.calibration import LayerError
+
+Model = str | PathLike[str] | bytes | ModuleOp
+"""A .tflite, .onnx or .mlir file, the bytes of a TFLite or ONNX model, or IR from any stage."""
+TargetChoice = str | PathLike[str] | Target | None
+"""A built-in name, a TOML file or a description. None keeps the target that IR already has."""
+
+
+class ModelOptions(TypedDict, total=False):
+    """Changes to a model before it is compiled. Each is the option of `rabbet compile` with that name."""
+
+    calibrate: str | PathLike[str] | None
+    precision: Precision
+    input_shapes: Mapping[str, Sequence[int]]
+    cut: Sequence[str]
+    nhwc: bool
+    input_type: EndType | None
+    output_type: EndType | None
+    state: Mapping[str, str]
+
+
+class Loaded(NamedTuple):
+    module: ModuleOp
+    errors: list[LayerError]
+    """What calibration cost each layer."""
+
+
+def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack[ModelOptions]) -> Loaded:
+    if unknown := options.keys() - ModelOptions.__annotations__.keys():
+        raise TypeError(f"unexpected option {min(unknown)!r}")
+    chosen = target if target is None or isinstance(target, Target) else load_target(str(target))
+    recipe = Recipe(
+        shapes=tuple((name, tuple(shape)) for name, shape in options.get("input_shapes", {}).items()),
+        cut=tuple(options.get("cut", ())),
+        nhwc=options.get("nhwc", False),
+        input_type=options.get("input_type"),
+        output_type=options.get("output_type"),
+        precision=options.get("precision", "int8"),
+        state=tuple(options.get("state", {}).items()),
+    )
+    calibration = options.get("calibrate")
+    loaded = _read(
+        model if isinstance(model, bytes | ModuleOp) else Path(model),
+        recipe,
+        Path(calibration) if calibration else None,
+    )
+    if TargetAttr.name in loaded.module.attributes:
+        own = target_of(loaded.module)
+        if chosen and replace(chosen, sram=own.sram) != own:
+            raise RabbetError(f"the IR was made for the target {own.name}; leave out --target to keep that")
+        chosen = own
+    if chosen is None:
+        raise RabbetError("the model needs a --target; `rabbet targets` lists them")
+    attach(loaded.module, chosen, sram)
+    return loaded
+
+
+def _read(model: Path | bytes | ModuleOp, recipe: Recipe, calibration: Path | None) -> Loaded:
+    if isinstance(model, ModuleOp) or (isinstance(model, Path) and model.suffix.lower() == ".mlir"):
+        from rabbet.frontend.mlir import parse_ir
+
+        if calibration or recipe != Recipe():
+            raise RabbetError(
+                "shapes, cuts, types and calibration apply to a .tflite or .onnx model, not to IR"
+            )
+        return Loaded(
+            model.clone() if isinstance(model, ModuleOp) else parse_ir(model.read_bytes(), str(model)), []
+        )
+    if calibration is None:
+        return Loaded(replay(model, recipe), [])
+    from rabbet.sim.calibrating import prepare  # brings the simulator with it
+
+    return Loaded(*prepare(model, recipe, calibration))
