@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from typing import Any
 
 import msgspec
@@ -24,20 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.name:
         target = load_target(arguments.name)
-        print(_as_json(target) if arguments.json else as_toml(target))
+        data = _as_json(target) if arguments.json else msgspec.toml.encode(target)
     else:
         # The variants come first, from small to large, and the boards and other chips after them.
         targets = sorted(map(load_target, builtin_names()), key=_place)
-        print(_as_json(targets) if arguments.json else _table(targets) + "\n" + _FOOTER)
+        data = _as_json(targets) if arguments.json else f"{_table(targets)}\n{_FOOTER}\n".encode()
+    sys.stdout.buffer.write(data)  # TOML and JSON are UTF-8 whatever the locale
     return 0
 
 
-def as_toml(target: Target) -> str:
-    return msgspec.toml.encode(target).decode().rstrip()
-
-
-def _as_json(value: Any) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
+def _as_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def _place(target: Target) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from rabbet.api.compiling import Compiled
@@ -19,7 +20,6 @@ from rabbet.targets.validation import suggestion
 from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
 from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
 from rabbet.tools.commands import compile as compile_command
-from rabbet.tools.commands.targets import as_toml
 from rabbet.tools.files import write_whole
 from rabbet.tools.vela import flags
 from rabbet.tools.vela.summary import summary_csv
@@ -83,7 +83,7 @@ def _compile(vela: argparse.Namespace, others: list[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         arguments.output = folder / f"{network}_vela.{compile_command.SUFFIXES[arguments.emit]}"
     if vela.verbose_config:
-        print(as_toml(system.target), file=sys.stderr if arguments.json else sys.stdout)
+        print(msgspec.toml.encode(system.target).decode(), file=sys.stderr if arguments.json else sys.stdout)
     size = system.cache_size if vela.arena_cache_size is None else vela.arena_cache_size
     compiled = _build(arguments, system.target, size)
     if folder and system.sections:
