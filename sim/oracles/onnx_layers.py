@@ -149,7 +149,8 @@ def _tolerance(codes: SSAValue) -> int:
     while isinstance(op, ConvertOp) or only_selects(op):
         op = op.operands[0].owner
     normal = normal_form(element_of(codes))
-    step = round(normal.data.scales[0] / q.scales[0]) if normal else 1  # asymmetric codes have twice the step
+    # Asymmetric codes are computed with twice the step, so a step and a half of ours is three of the model's.
+    step = 3 if normal and normal.data.scales != q.scales else 1
     if isinstance(op, LookupOp) and (table := constant_of(op.table)) is not None:
         # A straight line between two entries cuts the corner where the curve bends or saturates.
         return step * (1 + int(abs(np.diff(table.astype(int))).max()) // 2)

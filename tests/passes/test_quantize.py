@@ -3,12 +3,17 @@
 import numpy as np
 import pytest
 
+import rabbet
 from rabbet.dialects.npu.recipe import Recipe, recipe_of
 from rabbet.dialects.npu.types import quantization_of
 from rabbet.errors import RabbetError
 from rabbet.passes.preparation import replay, require_quantized
 from rabbet.sim.calibrating import prepare
+from rabbet.sim.check import check
 from rabbet.sim.interpreter import interpret
+from rabbet.sim.oracles.tflite import run_reference
+from rabbet.sim.program import Program
+from tests.support import tflite_models
 from tests.support.onnx_models import Net, census, float_work, random_cnn, run_onnxruntime
 
 
@@ -93,6 +98,21 @@ def test_the_recipe_rebuilds_the_module(calibrated):
     net, model = random_cnn(1)
     module, _ = calibrated(model, [net.sample()], input_type="int8")
     assert replay(model.SerializeToString(), recipe_of(module)).is_structurally_equivalent(module)
+
+
+def test_a_float_tflite_model_is_calibrated_compiled_and_checked(tmp_path):
+    net = tflite_models.Net(dtype=np.float32)
+    x = net.conv(net.input((1, 8, 8, 3)), 4, size=3, activation="RELU6")
+    x = net.pool("AVERAGE_POOL_2D", net.pool("MAX_POOL_2D", net.depthwise(x)), activation="RELU")
+    data = net.finish(net.fully_connected(net.op("RESHAPE", [x, net.integers([1, 16])], (1, 16)), 20))
+    runs = [tflite_models.random_inputs(data, seed) for seed in range(4)]
+    (path := tmp_path / "float.tflite").write_bytes(data)
+    np.savez(tmp_path / "data.npz", [run[0] for run in runs])
+    program = Program(rabbet.compile(path, "ethos-u55-128", calibrate=tmp_path / "data.npz").data)
+    assert program.cpu_operators == ["QUANTIZE", "DEQUANTIZE"]
+    assert all(entry.passed for entry in check(program, path, runs))
+    (exact,), (found,) = run_reference(data, runs[0]), program.run(runs[0])
+    np.testing.assert_allclose(found, exact, atol=0.03 * abs(exact).max())
 
 
 def test_refusals(calibrated):

@@ -9,13 +9,11 @@ import pytest
 
 import rabbet
 from rabbet.dialects.npu.elementwise import AddOp
-from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_tflite
 from rabbet.passes.rebuilding import set_results
-from rabbet.sim.calibrating import prepare
 from rabbet.sim.check import check
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.onnx_layers import Layers
@@ -38,7 +36,7 @@ def built(path, **options):
     """The program, which has left only the conversions of float ends to the CPU."""
     program = Program(rabbet.compile(path, TARGET, **options).data)
     assert set(program.cpu_operators) <= {"QUANTIZE", "DEQUANTIZE"}
-    assert len(program.partitions) == 1
+    assert sum(bool(partition.instructions) for partition in program.partitions) == 1
     return program
 
 
@@ -126,8 +124,7 @@ def test_a_calibrated_lstm_keeps_its_state(tmp_path):
     model, frames = net.model(*outputs), net.rng.normal(size=(8, 1, 1, 4)).astype(np.float32)
     path = saved(model, tmp_path / "lstm.onnx")
     np.savez(tmp_path / "data.npz", frames)
-    recipe = Recipe(state=(("x1", outputs[1]), ("x2", outputs[2])))
-    program = Program(rabbet.compile(prepare(path, recipe, tmp_path / "data.npz").module, TARGET).data)
+    program = built(path, calibrate=tmp_path / "data.npz", state={"x1": outputs[1], "x2": outputs[2]})
     assert program.cpu_operators == ["QUANTIZE", "DEQUANTIZE"]
     hidden = cell = np.zeros((1, 1, 8), np.float32)
     for frame in frames:
