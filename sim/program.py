@@ -39,22 +39,30 @@ class Partition:
     """Its position among the model's operators."""
     npu: Npu
     instructions: list[Located]
+    regions: list[Region]
     roles: list[Role]
     """The kind of memory behind each region."""
     stream: Stream
+
+    def estimate(self, target: Target) -> timeline.Timing:
+        if target.npu != self.npu:
+            name = builtin_name(self.npu)
+            raise RabbetError(f"the model is compiled for {name}, not for the NPU of {target.name}")
+        instructions = [(entry.instruction, entry.fetched) for entry in self.instructions]
+        return timeline.estimate(target, instructions, self.roles)
 
 
 class Program:
     """Loading checks every command stream. State persists from one `run` to the next, until `reset`."""
 
     def __init__(self, data: bytes) -> None:
-        self._model = model = read_model(data)
+        self.model = model = read_model(data)
         calls = [operator for operator in model.operators if operator.custom_code == OPERATOR]
-        self._tensors = Tensors(model)
-        if not calls and not self._tensors.arena_bytes:
+        self.tensors = Tensors(model)
+        if not calls and not self.tensors.arena_bytes:
             raise RabbetError("the model is not compiled for Ethos-U; pass it through `rabbet compile` first")
-        self.inputs = [self._tensors.port(index) for index in model.inputs]
-        self.outputs = [self._tensors.port(index) for index in model.outputs]
+        self.inputs = [self.tensors.port(index) for index in model.inputs]
+        self.outputs = [self.tensors.port(index) for index in model.outputs]
         self.partitions: list[Partition] = []
         self.cpu_operators: list[str] = []
         scratch = {index for call in calls for index in call.inputs[1 + SCRATCH : 2 + FAST_SCRATCH]}
@@ -67,27 +75,27 @@ class Program:
         # Each step checks what it reads against what the steps before it write.
         self.reset()
         for index in model.inputs:
-            self._tensors.clear(index)
+            self.tensors.clear(index)
         for index, operator in enumerate(model.operators):
             self._add(index, operator)
         for index in model.outputs:
-            self._tensors.require_written(index, "the caller")
+            self.tensors.require_written(index, "the caller")
         self.reset()
 
     @property
     def recipe(self) -> Recipe | None:
         """What compiling did to the original model beyond importing it, if the file records that."""
-        if RECIPE_METADATA not in self._model.metadata:
+        if RECIPE_METADATA not in self.model.metadata:
             return None
         try:
-            return msgspec.json.decode(self._model.metadata[RECIPE_METADATA], type=Recipe)
+            return msgspec.json.decode(self.model.metadata[RECIPE_METADATA], type=Recipe)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise RabbetError(f"the file's {RECIPE_METADATA} metadata is damaged: {error}") from None
 
     def reset(self) -> None:
         self._variables.clear()
         for index in self._states:
-            self._tensors.clear(index)
+            self.tensors.clear(index)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if len(inputs) != len(self.inputs):
@@ -95,11 +103,11 @@ class Program:
         arrays = [np.asarray(given) for given in inputs]
         for port, array in zip(self.inputs, arrays, strict=True):
             port.check(array)
-        for index, array in zip(self._model.inputs, arrays, strict=True):
-            self._tensors.store(index, array)
+        for index, array in zip(self.model.inputs, arrays, strict=True):
+            self.tensors.store(index, array)
         for step in self._steps:
             step.run()
-        return [self._tensors.load(index) for index in self._model.outputs]
+        return [self.tensors.load(index) for index in self.model.outputs]
 
     def default_target(self) -> Target | None:
         """The built-in target with the hardware that the streams are for, if there are any."""
@@ -110,11 +118,7 @@ class Program:
         target, cycles, events = target or self.default_target(), 0, []
         for partition in self.partitions:
             assert target is not None
-            if target.npu != partition.npu:
-                name = builtin_name(partition.npu)
-                raise RabbetError(f"the model is compiled for {name}, not for the NPU of {target.name}")
-            instructions = [(entry.instruction, entry.fetched) for entry in partition.instructions]
-            timing = timeline.estimate(target, instructions, partition.roles)
+            timing = partition.estimate(target)
             events += [
                 replace(
                     event, issued=cycles + event.issued, start=cycles + event.start, end=cycles + event.end
@@ -137,19 +141,19 @@ class Program:
             case "VAR_HANDLE":
                 pass
             case "CALL_ONCE":  # the importer refuses any start but the zeros that `reset` gives
-                import_model(replace(self._model, operators=[operator], outputs=self._model.inputs))
+                import_model(replace(self.model, operators=[operator], outputs=self.model.inputs))
             case "READ_VARIABLE" | "ASSIGN_VARIABLE":
-                self._steps.append(VariableAccess(self._model, index, self._tensors, self._variables))
+                self._steps.append(VariableAccess(self.model, index, self.tensors, self._variables))
             case _:
-                self._steps.append(Builtin(self._model, index, self._tensors))
+                self._steps.append(Builtin(self.model, index, self.tensors))
 
     def _partition(self, index: int, operator: Operator) -> Partition:
         """The operator's first input is the payload. The other inputs, then the outputs, are the regions."""
         if len(operator.inputs) < 2 + FAST_SCRATCH or ABSENT in operator.inputs:
             raise RabbetError("it needs a payload, constants, scratch and fast scratch as its first inputs")
         payload, *tensors = operator.inputs + operator.outputs
-        npu, instructions = read_payload(self._tensors.region(payload).data.tobytes())
-        regions: list[Region] = [self._tensors.region(tensor) for tensor in tensors[:_MOST_REGIONS]]
+        npu, instructions = read_payload(self.tensors.region(payload).data.tobytes())
+        regions: list[Region] = [self.tensors.region(tensor) for tensor in tensors[:_MOST_REGIONS]]
         roles = [Role.ARENA if region.memory.writable else Role.CONSTANTS for region in regions]
         roles[0] = Role.CONSTANTS
         if tensors[FAST_SCRATCH] != tensors[SCRATCH]:
@@ -157,4 +161,4 @@ class Program:
             regions[FAST_SCRATCH], roles[FAST_SCRATCH] = Memory(regions[FAST_SCRATCH].size).whole(), Role.FAST
         if any(region.start % BUS_BYTES for region in regions[: FAST_SCRATCH + 1]):
             raise RabbetError(f"its scratch tensors must lie at multiples of {BUS_BYTES}")
-        return Partition(index, npu, instructions, roles, Stream(npu, instructions, regions))
+        return Partition(index, npu, instructions, regions, roles, Stream(npu, instructions, regions))

@@ -83,7 +83,7 @@ def kernel_cost(target: Target, job: Job, penalties: bool = False) -> Cost:
     store = job.ofm.device.write_latency + _volume(piece) * writing / job.ofm.device.bytes_per_cycle
     written = _stored(job.shape, job.ofm.bricks)
     ofm_bytes = written * (f.ofm.bits // 8) * writing
-    rate = _output_rate(target, job)
+    rate = output_rate(target, job)
 
     if f.kind in ELEMENTWISE:
         rate = np.maximum(rate, ((load + store) / _volume(job.block) + rate) / PIPELINE_STAGES)
@@ -158,7 +158,7 @@ def _sub_kernels(function: Function) -> Counter[int]:
     return Counter(height * width for height in rows for width in columns)
 
 
-def _output_rate(target: Target, job: Job) -> float:
+def output_rate(target: Target, job: Job) -> float:
     f, rates = job.function, target.rates
     if f.kind in ELEMENTWISE and f.ifm.bits == 32:
         rate = rates.binary_32 if job.ifm2 else rates.unary_32

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 from rabbet.dialects.cascade.plan import Memory
-from rabbet.dialects.ethosu.operations import SHRAM, FeatureMap, Instruction, Kernel, Transfer, Unit, Wait
+from rabbet.dialects.ethosu.operations import (
+    DEPTH_MIXING,
+    ELEMENTWISE,
+    SHRAM,
+    WEIGHTED,
+    FeatureMap,
+    Instruction,
+    Kernel,
+    Transfer,
+    Unit,
+    Wait,
+)
 from rabbet.targets.description import Target
-from rabbet.targets.ethosu.cost import Access, Job, drain_penalty, kernel_cost
+from rabbet.targets.ethosu.cost import Access, Job, drain_penalty, kernel_cost, output_rate
+from rabbet.targets.ethosu.weights import INPUT_GROUP
 from rabbet.targets.timeline import Event, Timeline
 
 REGIONS = (Memory.CONSTANTS, Memory.ARENA, Memory.FAST)
@@ -66,6 +79,18 @@ def estimate(
                 drain = float(drain_penalty(cost, kernel.blockdep)) if penalties else 0
                 events.append(timeline.kernel(float(cost.compute), dict(traffic), drain))
     return Timing(round(timeline.finish()), events)
+
+
+def kernel_floors(target: Target, devices: Sequence[str], kernel: Kernel) -> dict[str, float]:
+    """The cycles of the multipliers and of the output stage, if no block had an edge or a wait."""
+    function, elements = kernel.function, math.prod(kernel.shape)
+    floors = {"output stage": elements * output_rate(target, _job(target, devices, kernel))}
+    if function.kind not in ELEMENTWISE:
+        # A kernel that keeps channels apart uses one multiplier of each group.
+        terms = kernel.ifm_depth if function.kind in DEPTH_MIXING else INPUT_GROUP
+        passes = function.ifm.bits // 8 if function.kind in WEIGHTED else 1
+        floors["multipliers"] = elements * math.prod(function.taps) * terms * passes / target.npu.macs
+    return floors
 
 
 def _job(target: Target, devices: Sequence[str], kernel: Kernel) -> Job:
