@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from xdsl.ir import Attribute, Dialect, Operation
 
-DIALECTS = ("npu", "cascade", "mem", "dma", "ethosu")
+DIALECTS = ("npu", "cascade", "mem", "dma", "loop", "ethosu")
 
 T = TypeVar("T")
 

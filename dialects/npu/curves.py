@@ -121,7 +121,7 @@ Kernel = Callable[[Activation, Array, Quantization, Quantization], Array]
 """From codes to unclamped codes, both less their zero points."""
 
 
-def _for_table(activation: Activation, target: Quantization) -> Callable[[Array], Array]:
+def for_table(activation: Activation, target: Quantization) -> Callable[[Array], Array]:
     """The curve as tables sample it."""
     if activation.curve == Curve.ELU:
         return lambda x: np.where(x < 0, exp(np.minimum(x, 0)) - 1, x)
@@ -132,13 +132,13 @@ def _for_table(activation: Activation, target: Quantization) -> Callable[[Array]
 
 
 def _tabulated_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    values = _for_table(activation, target)(x.astype(np.float32) * source.scale)
+    values = for_table(activation, target)(x.astype(np.float32) * source.scale)
     with np.errstate(over="ignore"):
         return round_away(values * (1 / np.float32(target.scale)))
 
 
 def _tabulated_16(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
-    return interpolate(sample(_for_table(activation, target), source, target), x)
+    return interpolate(sample(for_table(activation, target), source, target), x)
 
 
 def _sqrt(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:

@@ -1,0 +1,1 @@
+"""Loop nests over arrays: the level between tiles of layers and C."""

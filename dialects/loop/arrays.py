@@ -1,0 +1,99 @@
+"""What a kernel declares: arrays, and integer arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Literal, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.irdl import irdl_attr_definition
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.loop.expressions import Index, index, variable
+from rabbet.dialects.record import Record, RecordAttr
+
+Type = Literal["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64"]
+
+
+def type_named(dtype: DTypeLike) -> Type:
+    dtype = np.dtype(dtype)
+    return cast(Type, f"{dtype.kind.replace('b', 'u')}{8 * dtype.itemsize}")
+
+
+def dtype_named(type: str) -> np.dtype[Any]:
+    return np.dtype(f"<{type[0]}{int(type[1:]) // 8}")
+
+
+class Place(StrEnum):
+    LOCAL = "local"
+    """On the stack of each core. It holds nothing until it is written."""
+    INPUT = "input"
+    """A buffer of the call, like the output."""
+    OUTPUT = "output"
+    PACKED = "packed"
+    """Part of the call's last buffer, which holds the tile's weights."""
+    TABLE = "table"
+    """Constants that the kernel carries."""
+
+
+class Declared(Record, frozen=True):
+    """An array, which is row-major."""
+
+    name: str
+    type: Type
+    shape: Shape = (1,)
+    place: Place = Place.LOCAL
+    ring: Shape = ()
+    """How many indices of each axis are held, if not all."""
+    wraps: tuple[int, ...] = ()
+    """The axes along which a call may cross the end of the ring."""
+    origin: int | str = 0
+    """Where index zero would lie: a number of elements, or the scalar that holds it."""
+    shared: bool = False
+    """The output takes the place of an input, element for element, and this is one of the two."""
+
+    @property
+    def held(self) -> Shape:
+        return self.ring or self.shape
+
+    @property
+    def size(self) -> int:
+        """In elements."""
+        return math.prod(self.held)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * dtype_named(self.type).itemsize
+
+    def offset(self, indices: Sequence[Index]) -> Index:
+        """Where an element lies in the array's memory."""
+        if len(indices) == 1:
+            return indices[0]
+        total = variable(self.origin) if isinstance(self.origin, str) else index(self.origin)
+        for axis, at in enumerate(indices):
+            place = index(at % self.held[axis]) if axis in self.wraps else at
+            total = total.plus(place, math.prod(self.held[axis + 1 :]))
+        return total
+
+
+@irdl_attr_definition
+class DeclaredAttr(RecordAttr[Declared]):
+    name = "loop.declared"
+    record = Declared
+
+
+class Scalar(Record, frozen=True):
+    """An integer argument, and the least and the greatest value that calls give it."""
+
+    name: str
+    low: int
+    high: int
+
+
+@irdl_attr_definition
+class ScalarAttr(RecordAttr[Scalar]):
+    name = "loop.scalar"
+    record = Scalar

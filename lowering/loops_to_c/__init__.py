@@ -1,0 +1,153 @@
+"""From kernels and their calls to a folder of C."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from rabbet import targets
+from rabbet.dialects.loop.arrays import Place, type_named
+from rabbet.dialects.loop.ops import ArrayOp
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp, owner_of
+from rabbet.dialects.npu.recipe import recipe_of
+from rabbet.dialects.npu.types import quantization_of
+from rabbet.errors import RabbetError
+from rabbet.lowering.loops_to_c import text
+from rabbet.lowering.loops_to_c.ethosu import EthosU
+from rabbet.lowering.loops_to_c.helium import Helium
+from rabbet.lowering.loops_to_c.isa import Isa
+from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest
+from rabbet.lowering.loops_to_c.platform import CortexM55, Platform
+from rabbet.lowering.loops_to_c.rolling import write_steps
+from rabbet.lowering.loops_to_c.writer import Writer
+from rabbet.targets.description import target_of
+
+ISAS: dict[str, type[Isa]] = {"portable": Isa, "helium": Helium}
+PLATFORMS: dict[str, type[Platform]] = {"host": Platform, "cortex-m55": CortexM55}
+TEMPLATES = Path(targets.__file__).with_name("c") / "templates"
+RESERVED_PREFIXES = (
+    "main",
+    "board",
+    "rabbet",
+    "ethosu_driver",
+    "pmsis",
+    "math",
+    "string",
+    "stdint",
+    "stddef",
+    "stdio",
+    "stdlib",
+    "time",
+)
+
+T = TypeVar("T")
+
+
+class _Port(NamedTuple):
+    """An input, an output or a piece of state, as the templates see it."""
+
+    end: End
+    type: str
+    offset: int
+    elements: int
+    bytes: int
+
+
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
+        raise RabbetError(f"a prefix is a letter and up to 39 more letters, digits or _, unlike {prefix!r}")
+    if prefix.lower() in RESERVED_PREFIXES or prefix.lower().startswith("rabbet_"):
+        raise RabbetError(f"the prefix {prefix!r} would clash with another file's name")
+
+
+def emit_c(
+    module: ModuleOp, prefix: str = "model", options: Mapping[str, Any] | None = None
+) -> dict[str, str]:
+    """The text of each file, by name. `prefix` starts the names of the model's files and public symbols."""
+    check_prefix(prefix)
+    target = target_of(module)
+    isa = _named(ISAS, target.cpu.isa, "isa")()
+    platform = (EthosU if target.accelerator else _named(PLATFORMS, target.cpu.platform, "platform"))(module)
+    steps = Writer(isa, target.cpu.cores, depth=1)
+    write_steps([step for op in platform.ops for step in platform.steps(op)], steps)
+    sizes = {str(memory): size for memory, size in platform.sizes().items()}
+    inputs, outputs, state = (
+        [_port(op) for op in platform.ops if isinstance(op, kind) and op.port.data.state == is_state]
+        for kind, is_state in ((InputOp, False), (OutputOp, False), (InputOp, True))
+    )
+    facts = {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "target": target,
+        "options": options or {},
+        "headers": isa.headers,
+        "sizes": sizes,
+        "stack_bytes": max(map(local_bytes, platform.kernels.values()), default=0),
+        "constants": text.words(platform.constants()),
+        "kernels": [Writer(isa, target.cpu.cores).kernel(kernel) for kernel in platform.kernels.values()],
+        "steps": "\n".join(steps.lines),
+        "inputs": inputs,
+        "outputs": outputs,
+        "state": state,
+    }
+    files = _rendered(platform.folders, isa.headers, facts | platform.facts())
+    hashes = {name: hashlib.sha256(content.encode()).hexdigest() for name, content in files.items()}
+    given, taken = (tuple(port.end for port in ports) for ports in (inputs, outputs))
+    manifest = Manifest(
+        1, target.name, prefix, given, taken, bool(state), platform.runners, sizes, hashes, recipe_of(module)
+    )
+    return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
+
+
+def local_bytes(op: Operation) -> int:
+    """The most that the local arrays inside a kernel or a statement take at once."""
+
+    def of_block(block: Block) -> int:
+        own = sum(o.array.bytes for o in block.ops if isinstance(o, ArrayOp) and o.array.place == Place.LOCAL)
+        return own + max(map(local_bytes, block.ops), default=0)
+
+    return max((of_block(block) for region in op.regions for block in region.blocks), default=0)
+
+
+def _named(known: Mapping[str, T], name: str, field: str) -> T:
+    if name not in known:
+        raise RabbetError(f"a processor's {field} is one of {', '.join(known)}, not {name!r}")
+    return known[name]
+
+
+def _port(op: PortOp) -> _Port:
+    type = type_of(op.buffer)
+    q = quantization_of(type.tensor)
+    end = End(op.port.data.name, type.shape, q.storage.name, q.scales, q.zero_points, q.axis)
+    return _Port(
+        end, text.c_type(type_named(q.storage)), owner_of(op.buffer).address, math.prod(type.shape), type.size
+    )
+
+
+def _rendered(folders: Sequence[str], headers: Sequence[str], facts: dict[str, Any]) -> dict[str, str]:
+    import jinja2  # only C output needs it
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"string": text.string, "comment": text.comment, "literal": text.literal}
+    paths = [path for folder in reversed(folders) for path in sorted((TEMPLATES / folder).glob("*.jinja"))]
+    paths += [TEMPLATES / f"{header}.jinja" for header in headers]
+    templates = {re.sub("^model", facts["prefix"], path.stem): path.relative_to(TEMPLATES) for path in paths}
+    return {
+        name: environment.get_template(path.as_posix()).render(facts)
+        for name, path in sorted(templates.items())
+    }

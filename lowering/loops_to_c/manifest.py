@@ -1,0 +1,53 @@
+"""What a folder of generated C says of itself, for `rabbet run` and for the next `rabbet compile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.recipe import Recipe
+from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+
+MANIFEST = "rabbet.json"
+
+
+class End(Record, frozen=True):
+    """An input or an output."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+
+class Manifest(Record, frozen=True):
+    format: Literal[1]
+    target: str
+    prefix: str
+    inputs: tuple[End, ...]
+    outputs: tuple[End, ...]
+    has_state: bool
+    runners: dict[str, tuple[str, ...]]
+    """The Makefile's goals that run the test program, each with the tools that it needs."""
+    memory: dict[str, int]
+    """The bytes of each static array."""
+    files: dict[str, str]
+    """The SHA-256 of each file as it was written."""
+    recipe: Recipe | None = None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+    except FileNotFoundError:
+        raise RabbetError(
+            f"{folder} has no {MANIFEST}, so it is no folder that `rabbet compile` wrote"
+        ) from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise RabbetError(f"cannot read {folder / MANIFEST}: {error}") from error

@@ -1,0 +1,101 @@
+"""The last steps of an arithmetic operator, as expressions: rescale, add the zero point, clamp."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Operand, apply, expression
+from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
+from rabbet.dialects.npu.base import ArithmeticOp
+from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of
+from rabbet.lowering.mem_to_loops.nest import Nest
+from rabbet.targets.c.rescaling import ROOM_32, Form, Rescaling
+
+
+class Bounded(NamedTuple):
+    value: Expr
+    bound: int
+    """On its size, which decides between 32 and 64 bits."""
+
+
+def reach_of(tensor: SSAValue) -> int:
+    """How far an element can be from the zero point."""
+    if is_float(tensor):
+        return 0
+    (low, high), zero_points = code_range(dtype_of(tensor)), quantization_of(tensor).zero_points
+    return max(max(zero_points) - low, high - min(zero_points))
+
+
+def widened(value: Operand, bound: int) -> Expr:
+    """In 64 bits if results up to `bound` are to be made from it."""
+    return apply("i64", value) if bound >= ROOM_32 else expression(value)
+
+
+def rescale(nest: Nest, value: Expr, how: Rescaling, prefix: str = "", floored: bool = False) -> Bounded:
+    """`floored` says that all negative results are clamped alike, so that how they round is of no account."""
+    constants = {name: nest.by_channel(prefix + name, values) for name, values in how.columns.items()}
+    multiplier, shift = constants["multiplier"], constants["shift"]
+    if how.form in (Form.HIGH, Form.PRODUCT_32) and nest.type(value) != "i32":
+        value = apply("i32", value)
+    if how.form == Form.HIGH:
+        lift = constants["lift"]
+        lifted = value * (2**lift.constant if isinstance(lift, Index) else apply("<<", 1, lift))
+        high = apply("mul_high", lifted, multiplier)
+        return Bounded(apply("round_shift" if floored else "round_shift_away", high, shift), how.bound)
+    offset, nudge, drop = constants["offset"], constants["nudge"], constants["drop"]
+    if how.form == Form.PRODUCT_WIDE:
+        value = nest.let("exact", value, "i64")
+        half = apply("<<", apply("i64", 1), apply("max", shift - 1, 0)) * apply("<", 0, shift)
+        negative = apply("<", apply("wide_shift", value, multiplier, offset, 63), 0)
+        addend = half + offset + nudge - apply("select", negative, drop, 0)
+        return Bounded(apply("wide_shift", value, multiplier, addend, shift), how.bound)
+    product = (apply("i64", value) if how.form == Form.PRODUCT_64 else value) * multiplier + offset
+    if drop != ZERO:
+        product = nest.let("product", product)
+        product -= apply("select", apply("<", product, 0), drop, 0)
+    return Bounded(apply("round_shift", product + nudge, shift), how.bound)
+
+
+def scaled(nest: Nest, value: Bounded, scaling: Scaling, prefix: str = "") -> Bounded:
+    return rescale(nest, value.value, Rescaling.of(scaling, value.bound), prefix)
+
+
+def clamp(
+    value: Expr, low: float, high: float, known: tuple[float, float] = (-float("inf"), float("inf"))
+) -> Expr:
+    """Leaves out a limit that the `known` range already keeps."""
+    value = apply("max", value, low) if low > known[0] else value
+    return apply("min", value, high) if high < known[1] else value
+
+
+def limits(nest: Nest) -> tuple[float, float]:
+    op = nest.op
+    low, high = op.bounds() if isinstance(op, ArithmeticOp) else value_range(dtype_of(op.result))
+    return (
+        (float(low), float(high)) if is_float(op.result) else (max(low, -(2**63) + 1), min(high, 2**63 - 1))
+    )
+
+
+def clamp_codes(nest: Nest, value: Expr) -> Expr:
+    """For a value that already has the result's type."""
+    return clamp(value, *limits(nest), value_range(dtype_of(nest.op.result)))
+
+
+def as_code(nest: Nest, steps: Bounded) -> Expr:
+    """From steps of the result's scale to its code."""
+    zero_point = quantization_of(nest.op.result).zero_point
+    value = widened(steps.value, steps.bound + abs(zero_point)) + zero_point
+    return clamp(value, *limits(nest), (zero_point - steps.bound, zero_point + steps.bound))
+
+
+def finish(nest: Nest, total: Expr, how: Rescaling | int | None) -> Expr:
+    """Takes an accumulator through the output stage, given its rescaling or a bound on its size."""
+    op = nest.op
+    if is_float(op.result):
+        return clamp(total, *limits(nest))
+    assert isinstance(op, ArithmeticOp) and how is not None
+    how = Rescaling.of(op.scaling(), how, op.output.data.offsets) if isinstance(how, int) else how
+    floored = limits(nest)[0] >= quantization_of(op.result).zero_point
+    return as_code(nest, rescale(nest, total, how, floored=floored))

@@ -1,0 +1,178 @@
+"""Nests of convolutions, matrix products and pools. Floats are added in the order that `evaluate` uses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+
+from rabbet.dialects.loop.arrays import Declared, Place, Type, type_named
+from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index
+from rabbet.dialects.loop.ops import Family
+from rabbet.dialects.npu.arithmetic import value_range
+from rabbet.dialects.npu.sliding import Window
+from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
+from rabbet.dialects.npu.windows import (
+    AvgPoolOp,
+    ConvolutionOp,
+    ConvOp,
+    DepthwiseOp,
+    MatMulOp,
+    MaxPoolOp,
+    TransposedConvOp,
+    WeightedOp,
+)
+from rabbet.lowering.mem_to_loops.nest import Nest, build
+from rabbet.lowering.mem_to_loops.outputs import clamp_codes, finish, reach_of
+from rabbet.targets.c.filters import Filters
+from rabbet.targets.c.rescaling import ROOM_32
+
+
+def start_sum(nest: Nest, bound: int) -> Load:
+    if is_float(nest.op.operands[0]):
+        return nest.let("sum", 0.0)
+    return nest.let("sum", 0, "i32" if bound < ROOM_32 else "i64")
+
+
+@build.register
+def _weighted(op: WeightedOp, nest: Nest) -> Family:
+    window = op.window.data if isinstance(op, ConvolutionOp) else Window()
+    depth = 1 if isinstance(op, DepthwiseOp) else shape_of(op.weights)[-1]
+    taps, filters = math.prod(window.size) * depth, Filters.of(op)
+    bound = taps * reach_of(op.input) * reach_of(op.weights) + reach_of(op.bias)
+    if filters:
+        bound = ROOM_32 * (filters.bias.dtype == np.int64)
+        _declare(nest, filters)
+    zero_point: float = 0.0 if is_float(op.input) else quantization_of(op.input).zero_point
+    with nest.tile() as at:
+        total, channel = start_sum(nest, bound), at[-1]
+        with nest.loops(ky=window.size[0], kx=window.size[1], k=depth) as (ky, kx, k):
+            guard = None
+            if isinstance(op, TransposedConvOp):
+                ky, kx = (index(size - 1 - tap) for size, tap in zip(window.size, (ky, kx), strict=True))
+                guard, pixel = _scattered_from(op, at, (ky, kx))
+            else:
+                pixel = _under_tap(window, at, (ky, kx)) if isinstance(op, ConvolutionOp) else [*at[:-1]]
+            fill = zero_point if any(window.pad) and not guard else None
+            x = nest.read(0, [*pixel, _input_channel(op, channel) + k], fill)
+            x = apply("i64", x) if bound >= ROOM_32 else x
+            if (guard or not filters) and zero_point:
+                x -= zero_point
+            if filters:
+                c = channel - nest.spans[-1][0]
+                tap = (ky * window.size[1] + kx) * depth + k
+                offset = c * taps + tap if filters.by_rows else tap * nest.spans[-1][1] + c
+                weight: Expr = Load("weights", (index(offset),))
+            elif isinstance(op, ConvolutionOp):
+                weight = nest.centered(1, [0, ky, kx, channel] if op.channel_axis() else [channel, ky, kx, k])
+            else:
+                weight = nest.centered(1, [channel, k])
+            with nest.when(guard) if guard else nullcontext():
+                nest.store(total, total + x * weight)
+        bias = nest.by_channel("bias", filters.bias) if filters else nest.read(2, [channel])
+        nest.write(finish(nest, total + bias, filters.rescaling if filters else bound))
+    return Family.DOTS if filters and filters.by_rows else Family.LANES
+
+
+def _declare(nest: Nest, filters: Filters) -> None:
+    """A layer that runs whole has nothing packed for it, and carries its weights as tables."""
+    for name, values in filters.arrays(0, nest.spans[-1][1].constant).items():
+        place = Place.PACKED if nest.has_parameters else Place.TABLE
+        array = Declared(name, type_named(values.dtype), (values.size,), place)
+        nest.declare(array, None if nest.has_parameters else values)
+
+
+def _under_tap(window: Window, at: Sequence[Index], tap: Sequence[Index]) -> list[Expr]:
+    """The batch, row and column of the input that a tap of the window lies on."""
+    return [
+        at[0],
+        *(at[1 + a] * window.stride[a] + tap[a] * window.dilation[a] - window.pad[a] for a in (0, 1)),
+    ]
+
+
+def _scattered_from(
+    op: TransposedConvOp, at: Sequence[Index], tap: Sequence[Index]
+) -> tuple[Expr, list[Expr]]:
+    """Whether a tap carries any input pixel to an element of the result, and which."""
+    window, conditions, pixel = op.window.data, [], list[Expr]([at[0]])
+    for axis, stride in enumerate(window.stride):
+        spread = at[1 + axis] + window.pad[axis] - tap[axis] * window.dilation[axis]
+        size = shape_of(op.input)[1 + axis] * stride
+        conditions += [apply("<=", 0, spread), apply("<", spread, size), apply("==", spread % stride, 0)]
+        pixel.append(spread // stride)
+    return all_of(conditions), pixel
+
+
+def _input_channel(op: WeightedOp, channel: Index) -> Expr:
+    """The first that a channel of the result reads."""
+    if isinstance(op, DepthwiseOp):
+        return channel // op.depth_multiplier()
+    if isinstance(op, ConvOp) and op.groups() > 1:
+        outputs, *_, depth = shape_of(op.weights)
+        return channel // (outputs // op.groups()) * depth
+    return ZERO
+
+
+@build.register
+def _matmul(op: MatMulOp, nest: Nest) -> Family:
+    terms = shape_of(op.lhs)[-1]
+    bound = terms * reach_of(op.lhs) * reach_of(op.rhs)
+    with nest.tile() as (*batch, row, column):
+        lhs, rhs = (
+            [at if size > 1 else ZERO for at, size in zip(batch, shape_of(operand), strict=False)]
+            for operand in op.operands
+        )
+        total = start_sum(nest, bound)
+        with nest.loops(ky=1, kx=1, k=terms) as (_, _, k):
+            product = nest.centered(0, [*lhs, row, k], bound >= ROOM_32) * nest.centered(1, [*rhs, k, column])
+            nest.store(total, total + product)
+        nest.write(finish(nest, total, min(bound, 2**63)))
+    return Family.LANES
+
+
+def lowest(nest: Nest) -> tuple[Operand, Type | None]:
+    """The least element that the input can hold, and the type to compare its elements in."""
+    low, dtype = value_range(dtype_of(nest.op.operands[0]))[0], dtype_of(nest.op.operands[0])
+    return max(low, -(2**63) + 1) if dtype.kind != "f" else low, "i64" if dtype.str in (
+        "<u4",
+        "<i8",
+    ) else None
+
+
+@build.register
+def _max_pool(op: MaxPoolOp, nest: Nest) -> Family:
+    window, (low, type) = op.window.data, lowest(nest)
+    with nest.tile() as at:
+        largest = nest.let("sum", low, type or ("f32" if is_float(op.input) else "i32"))
+        with nest.loops(ky=window.size[0], kx=window.size[1], k=1) as taps:
+            x = nest.read(0, [*_under_tap(window, at, taps), at[3]], low if any(window.pad) else None)
+            nest.store(largest, apply("max", largest, x))
+        nest.write(clamp_codes(nest, largest))
+    return Family.LANES
+
+
+@build.register
+def _avg_pool(op: AvgPoolOp, nest: Nest) -> Family:
+    window = op.window.data
+    with nest.tile() as at:
+        total = start_sum(nest, 2 * math.prod(window.size) * reach_of(op.input))
+        with nest.loops(ky=window.size[0], kx=window.size[1], k=1) as taps:
+            x = nest.read(0, [*_under_tap(window, at, taps), at[3]], 0 if any(window.pad) else None)
+            nest.store(total, total + x)
+        count = _real_taps(op, nest, 0) * _real_taps(op, nest, 1)
+        mean = total / apply("f32", count) if is_float(op.input) else apply("divide_away", total, count)
+        nest.write(clamp_codes(nest, mean))
+    return Family.LANES
+
+
+def _real_taps(op: AvgPoolOp, nest: Nest, axis: int) -> Expr:
+    """How many taps along the height (0) or the width (1) lie on the input."""
+    window = op.window.data
+    starts = np.arange(shape_of(op.result)[1 + axis])[:, None] * window.stride[axis] - window.pad[axis]
+    pixels = starts + np.arange(window.size[axis]) * window.dilation[axis]
+    counts = ((pixels >= 0) & (pixels < shape_of(op.input)[1 + axis])).sum(1, np.int32)
+    if len(set(counts.tolist())) == 1:
+        return index(int(counts[0]))
+    return nest.table(("real_rows", "real_columns")[axis], counts, nest.at[1 + axis])

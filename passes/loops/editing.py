@@ -1,0 +1,88 @@
+"""Finding and changing the statements of a nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import singledispatch
+
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
+
+from rabbet.dialects.loop.expressions import Change, Index, Load, loads, rewritten
+from rabbet.dialects.loop.ops import ArrayOp, ExprAttr, ForOp, IfOp, Statement, StoreOp
+from rabbet.dialects.loop.schedule import Step
+
+
+class Illegal(Exception):
+    """Why a step cannot be applied to a loop."""
+
+
+def check(condition: object, reason: str) -> None:
+    if not condition:
+        raise Illegal(reason)
+
+
+@singledispatch
+def apply_step(step: Step, loop: ForOp) -> None:
+    """Applies a step to one loop. Each kind of step registers itself."""
+    raise NotImplementedError
+
+
+def loops_in(op: Operation, name: str | None = None) -> list[ForOp]:
+    """From the outermost inward, with `op` itself."""
+    return [found for found in op.walk() if isinstance(found, ForOp) and name in (None, found.variable.data)]
+
+
+def stores_in(op: Operation) -> list[StoreOp]:
+    return [found for found in op.walk() if isinstance(found, StoreOp)]
+
+
+def writes(op: Operation) -> set[str]:
+    return {store.element.array for store in stores_in(op)}
+
+
+def locals_in(op: Operation) -> set[str]:
+    return {found.array.name for found in op.walk() if isinstance(found, ArrayOp)}
+
+
+def statements_in(op: Operation) -> Iterator[Statement]:
+    return (found for found in op.walk() if isinstance(found, Statement))
+
+
+def accesses(op: Operation, array: str | None = None) -> list[Load]:
+    """The distinct elements that are read or written."""
+    found = (
+        load for statement in statements_in(op) for expr in statement.expressions() for load in loads(expr)
+    )
+    return list(dict.fromkeys(load for load in found if array in (None, load.array)))
+
+
+def rewrite(ops: Iterable[Operation], values: Mapping[str, Index], change: Change | None = None) -> None:
+    """In place, with values for some variables and `change` applied to loads and functions."""
+    for op in ops:
+        for statement in op.walk():
+            for key, held in statement.properties.items():
+                if isinstance(held, ExprAttr):
+                    statement.properties[key] = ExprAttr(rewritten(held.data, values, change))
+
+
+def take_body(loop: ForOp | IfOp) -> list[Operation]:
+    block = loop.body.block
+    return [block.detach_op(op) for op in list(block.ops)]
+
+
+def copy_body(loop: ForOp, values: Mapping[str, Index]) -> list[Operation]:
+    copies = [op.clone() for op in loop.body.ops]
+    rewrite(copies, values)
+    return copies
+
+
+def like(loop: ForOp, body: Sequence[Operation], count: Index | None = None) -> ForOp:
+    """A loop with the same variable and marks."""
+    twin = ForOp(loop.variable.data, count or loop.count, body)
+    twin.vector, twin.cores = loop.vector, loop.cores
+    return twin
+
+
+def replace(op: Operation, statements: Sequence[Operation]) -> None:
+    Rewriter.replace_op(op, statements, [])

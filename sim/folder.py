@@ -1,0 +1,110 @@
+"""A folder of generated C, built and run by its own Makefile."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rabbet.dialects.npu.types import Array, Quantization
+from rabbet.errors import RabbetError
+from rabbet.lowering.loops_to_c.manifest import End, read_manifest
+from rabbet.sim.tensors import Port
+
+_SHOWN_LINES = 20
+
+
+class MissingTool(RabbetError):
+    pass
+
+
+class Folder:
+    """Builds in a temporary copy. State persists from one `run` to the next, until `reset`."""
+
+    def __init__(self, path: Path, on: str | None = None, variables: Mapping[str, str] | None = None) -> None:
+        """`on` picks the Makefile's goal `run-ON`, and `variables` are passed to make."""
+        self.manifest = manifest = read_manifest(path)
+        self.recipe = manifest.recipe
+        self.inputs, self.outputs = (
+            [_port(end) for end in ends] for ends in (manifest.inputs, manifest.outputs)
+        )
+        self.counters: dict[str, int] = {}
+        """What the last inference cost, as the test program counts it."""
+        self.diagnostics = ""
+        """What the build and the runs wrote to the standard error."""
+        goal = f"run-{on}" if on else "run"
+        if goal not in manifest.runners:
+            others = [name.removeprefix("run-") for name in manifest.runners if name != "run"]
+            raise RabbetError(
+                f"{manifest.target} cannot run on {on!r}; it has {', '.join(others) or 'only its default'}"
+            )
+        if missing := [tool for tool in manifest.runners[goal] if not shutil.which(tool)]:
+            raise MissingTool(f"running {manifest.target} needs {' and '.join(missing)} on the PATH")
+        self._copy = tempfile.TemporaryDirectory(prefix="rabbet-")
+        self.build = Path(self._copy.name)
+        for file in path.iterdir():
+            if file.is_file() and (file.name in manifest.files or file.suffix in (".c", ".h")):
+                shutil.copyfile(file, self.build / file.name)
+        settings = {"PYTHON": sys.executable, "ARGS": "inputs.bin outputs.bin", **(variables or {})}
+        self._command = ["make", "--silent", goal, *(f"{name}={value}" for name, value in settings.items())]
+        self._history: list[Sequence[Array]] = []
+
+    def reset(self) -> None:
+        self._history.clear()
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Each call starts the program anew, so a model with state repeats the earlier inferences."""
+        self._history = [*self._history * self.manifest.has_state, inputs]
+        return self.run_all(self._history)[-1]
+
+    def run_all(self, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """Inferences one after another in one process, from fresh state."""
+        (self.build / "inputs.bin").write_bytes(b"".join(map(self._record, runs)))
+        (self.build / "outputs.bin").write_bytes(b"")
+        done = subprocess.run(
+            self._command,
+            cwd=self.build,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        self.diagnostics += done.stderr
+        data, size = (self.build / "outputs.bin").read_bytes(), sum(port.size for port in self.outputs)
+        if done.returncode or len(data) != size * len(runs):
+            said = (done.stderr or done.stdout).strip().splitlines()[:_SHOWN_LINES]
+            raise RabbetError("\n".join(["building or running the C failed:", *said]))
+        self.history_of_counters = [
+            (name, int(value))
+            for name, value in re.findall(r"^counter (\w+) (\d+)", done.stdout, re.MULTILINE)
+        ]
+        self.counters = dict(self.history_of_counters)
+        starts = np.cumsum([0, *(port.size for port in self.outputs)]).tolist()
+        return [
+            [
+                np.frombuffer(data, port.dtype, port.size // port.dtype.itemsize, run * size + start).reshape(
+                    port.shape
+                )
+                for port, start in zip(self.outputs, starts, strict=False)
+            ]
+            for run in range(len(runs))
+        ]
+
+    def _record(self, inputs: Sequence[Array]) -> bytes:
+        if len(inputs) != len(self.inputs):
+            raise RabbetError(f"the model takes {len(self.inputs)} inputs, not {len(inputs)}")
+        for port, array in zip(self.inputs, inputs, strict=True):
+            port.check(np.asarray(array))
+        return (
+            b"".join(np.asarray(array).tobytes() for array in inputs) or b"\0"
+        )  # a byte asks for an inference
+
+
+def _port(end: End) -> Port:
+    return Port(end.name, end.shape, Quantization(np.dtype(end.dtype), end.scales, end.zero_points, end.axis))

@@ -1,0 +1,60 @@
+"""Constant weights, biases and factors, in the form that generated kernels read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.dialects.npu.arithmetic import centered, code_range
+from rabbet.dialects.npu.base import NpuOp, constant_of
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of
+from rabbet.dialects.npu.windows import ConvOp, FullyConnectedOp, TransposedConvOp, WeightedOp
+from rabbet.targets.c.rescaling import ROOM_32, Rescaling, narrowest
+
+
+class Filters(NamedTuple):
+    weights: Array
+    """A row for each channel of the result, less the zero point."""
+    bias: Array
+    """In the type of the sums. Except in a transposed convolution, it makes up for the input's zero point."""
+    rescaling: Rescaling | None
+    by_rows: bool
+    """Each channel's weights lie together, for dot products. Otherwise each tap's do, for lanes."""
+
+    @classmethod
+    def of(cls, op: NpuOp) -> Filters | None:
+        """None unless the operator has weights and a bias, and both are constant."""
+        if not isinstance(op, WeightedOp):
+            return None
+        codes, bias = constant_of(op.weights), constant_of(op.bias)
+        if codes is None or bias is None:
+            return None
+        q = quantization_of(op.weights)
+        if any(q.zero_points) or q.storage.kind == "u":
+            codes = narrowest(centered(codes, q))
+        weights = np.moveaxis(codes, op.channel_axis(), 0).reshape(len(bias), -1)
+        if is_float(op.result):
+            return cls(weights, bias, None, by_rows=False)
+        (low, high), zero_point = code_range(dtype_of(op.input)), quantization_of(op.input).zero_point
+        reach = max(-low, high, zero_point - low, high - zero_point)
+        sizes = np.abs(weights, dtype=np.int64).sum(1).astype(object)
+        bound = int((sizes * reach + abs(bias.astype(object))).max())
+        if not isinstance(op, TransposedConvOp):
+            bias = bias - zero_point * weights.sum(1, np.int64)
+        sums = np.int32 if bound < ROOM_32 else np.int64
+        by_rows = isinstance(op, ConvOp | FullyConnectedOp)
+        return cls(
+            weights, bias.astype(sums), Rescaling.of(op.scaling(), bound, op.output.data.offsets), by_rows
+        )
+
+    def arrays(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:
+        """Those of some channels. Wider types come first, so that all are aligned when joined."""
+        columns = self.rescaling.columns if self.rescaling else {}
+        weights = self.weights[start:stop]
+        found = {"bias": self.bias[start:stop], "weights": weights if self.by_rows else weights.T}
+        found |= {name: values[start:stop] for name, values in columns.items() if len(values) > 1}
+        return dict(sorted(found.items(), key=lambda item: -item[1].itemsize))
+
+    def pack(self, start: int, stop: int) -> bytes:
+        return b"".join(array.tobytes() for array in self.arrays(start, stop).values())

@@ -1,0 +1,117 @@
+"""One layer on a processor. The prices are rough: they rank schedules, and are never reported."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.body import Body
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, shape_of
+from rabbet.dialects.npu.windows import MatMulOp, PoolOp
+from rabbet.targets.c.filters import Filters
+from rabbet.targets.description import Target
+from rabbet.targets.model import Blob, Prices, Storages, Work
+
+LANE_SLOWDOWN = 4
+"""Sums in 32-bit lanes take this much longer than dot products of bytes."""
+
+
+class CLayer:
+    """Implements `rabbet.targets.model.LayerModel`."""
+
+    table = None
+    destroys_tables = False
+
+    def __init__(self, target: Target, body: Body) -> None:
+        self.target, self.body = target, body
+        (self.op,) = body.operators
+        self.filters = Filters.of(self.op)
+        self.depth_step = target.cpu.dot_block[1]
+
+    @cached_property
+    def signature(self) -> Hashable:
+        tensors = [(shape_of(v), dtype_of(v)) for v in (*self.body.arguments, self.body.result)]
+        return self.op.name, *tensors, self.terms, self.weight_bytes[0]
+
+    @cached_property
+    def weight_bytes(self) -> Array:
+        return np.full(self.body.shape[-1], float(len(self.filters.pack(0, 1)) if self.filters else 0))
+
+    @cached_property
+    def terms(self) -> int:
+        """How many products or elements are combined into each element of the result."""
+        if self.filters:
+            return int(self.filters.weights.shape[1])
+        if isinstance(self.op, PoolOp):
+            return math.prod(self.op.window.data.size)
+        if isinstance(self.op, MatMulOp):
+            return shape_of(self.op.lhs)[-1]
+        return math.prod(shape_of(self.op.operands[0])) // math.prod(self.body.shape)
+
+    def accepts_bricks(self, port: int) -> bool:
+        return False
+
+    def can_overwrite(self, input: int) -> bool:
+        before, after = self.body.arguments[input], self.body.result
+        same = shape_of(before) == shape_of(after) and dtype_of(before).itemsize == dtype_of(after).itemsize
+        return same and is_float(before) == is_float(after) and isinstance(self.op, ElementwiseOp | LookupOp)
+
+    def cycles(self, tiles: Array) -> Array:
+        """For rows of height, width and depth, without waiting for memory."""
+        cpu, elements = self.target.cpu, tiles.prod(1)
+        slowdown = (
+            dtype_of(self.op.operands[0]).itemsize if self.filters and self.filters.by_rows else LANE_SLOWDOWN
+        )
+        each = self.terms * slowdown / cpu.macs_per_cycle + 1 / cpu.elements_per_cycle
+        # The cores share out whole pixels or blocks of channels, so a small tile leaves some idle.
+        shares = np.maximum(tiles[:, 0] * tiles[:, 1], -(-tiles[:, 2] // cpu.dot_block[1]))
+        cycles: Array = cpu.call_cycles + elements * each * (-(-shares // cpu.cores) * cpu.cores) / shares
+        return cycles
+
+    def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
+        devices, found = self.target.devices, []
+        ends = self.target.roles.constants, self.target.device_name(self.target.budgeted)
+        for memory in weights:
+            traffic = self._traffic(tiles, storages)
+            traffic[self.target.device_name(memory)] += (
+                tiles[:, 2] * self.weight_bytes[0] * self._passes(tiles)
+            )
+            busy = [moved / devices[name].bytes_per_cycle for name, moved in traffic.items()]
+            cycles = np.max([self.cycles(tiles), *busy], axis=0)
+            spare = np.min([cycles * devices[name].bytes_per_cycle - traffic[name] for name in ends], axis=0)
+            found.append(Prices(np.zeros_like(tiles), cycles, spare))
+        return found
+
+    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work:
+        tiles = np.array([tile[1:]])
+        traffic = self._traffic(tiles, storages)
+        moved = {name: float(traffic[name][0]) for name in self.target.devices}
+        return Work(float(self.cycles(tiles)[0]), moved, 0, int(self._passes(tiles)[0]))
+
+    def fault(self, tile: Shape, block: Shape) -> str | None:
+        return f"{self.target.name} takes no block" if block else None
+
+    def pack(self, slices: Sequence[tuple[int, int]], block: Shape) -> list[Blob]:
+        return [Blob(self.filters.pack(*channels), ()) for channels in slices] if self.filters else []
+
+    def _passes(self, tiles: Array) -> Array:
+        """How often a tile reads its weights: once for each block of pixels."""
+        passes: Array = -(-tiles[:, 0] * tiles[:, 1] // self.target.cpu.dot_block[0])
+        return passes
+
+    def _traffic(self, tiles: Array, storages: Storages) -> dict[str, Array]:
+        """The tile's share of each tensor, by device."""
+        traffic: dict[str, Array] = defaultdict(lambda: np.zeros(len(tiles)))
+        share = tiles.prod(1) / math.prod(self.body.shape)
+        for tensor, storage in zip([*self.body.arguments, self.body.result], storages, strict=True):
+            size = math.prod(shape_of(tensor)) * dtype_of(tensor).itemsize
+            traffic[self.target.device_name(storage.memory)] += share * size
+        return traffic
