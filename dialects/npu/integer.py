@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType, i32
+from xdsl.dialects.builtin import TensorType, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def
 
@@ -85,6 +85,24 @@ class LeadingZerosOp(UnaryOp):
     def verify_rules(self) -> None:
         super().verify_rules()
         require(element_of(self.input) == element_of(self.result) == i32, "zeros are counted in i32")
+
+
+@irdl_op_definition
+class ZeroExtendOp(UnaryOp):
+    """An i32 index as an i64, whose upper half is zero."""
+
+    name = "npu.zero_extend"
+    assembly_format = "operands" + TYPES
+
+    def __init__(self, input: SSAValue) -> None:
+        super().__init__(operands=[input], result_types=[tensor_type(shape_of(input), i64)])
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].astype(np.uint32).astype(np.int64)
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        require((element_of(self.input), element_of(self.result)) == (i32, i64), "zeros extend i32 to i64")
 
 
 @irdl_op_definition

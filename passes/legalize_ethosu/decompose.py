@@ -22,6 +22,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
+from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
 from rabbet.targets.ethosu.limits import CPU_REASON, ERROR_STEPS, KERNEL_LIMITS, Limit, complaint, exact_form
 from rabbet.targets.ethosu.preconditions import PRECONDITIONS
@@ -174,6 +175,8 @@ class Decompose(RewritePattern):
         if value is None:
             return
         if emitter.error_steps:
-            last = next(kernel for kernel in reversed(kernels) if not isinstance(kernel, ReshapeOp))
+            last = next(
+                kernel for kernel in reversed(kernels) if not isinstance(kernel, ReshapeOp | RetypeOp)
+            )
             last.attributes[ERROR_STEPS] = IntegerAttr(emitter.error_steps, i64)
         rewriter.replace(op, kernels, [value])

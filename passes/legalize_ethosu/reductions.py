@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import ConvertOp, SubOp
+from rabbet.dialects.npu.integer import ZeroExtendOp
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceMaxOp, ReduceMinOp, ReduceOp, SummingOp, SumOp
@@ -114,5 +115,10 @@ def find_the_first_maximum(op: ArgMaxOp, emit: Emitter) -> SSAValue | None:
     along = [count if axis in axes else 1 for axis in range(len(shape_of(x)))]
     keys = emit(SubOp(shortfall, emit.const(np.arange(count, dtype=np.int16).reshape(along)), i16, UNSCALED))
     best = emit(ReduceMaxOp(keys, axes, i16))
-    output = Output.scaled_by(UNIT, *map(int, op.bounds()))
-    return emit(SubOp(number(emit, 0, best), best, element_of(op.result), output))
+    if dtype_of(op.result) != np.int64:
+        output = Output.scaled_by(UNIT, *map(int, op.bounds()))
+        return emit(SubOp(number(emit, 0, best), best, element_of(op.result), output))
+    if op.output.data != Output():
+        return None
+    index = emit(SubOp(number(emit, 0, best), best, i32, UNSCALED))
+    return emit.reshape(emit(ZeroExtendOp(emit.reshape(index, (1, 1, -1, 1)))), shape_of(op.result))

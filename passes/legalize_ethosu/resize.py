@@ -76,43 +76,38 @@ def _blend_phases(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> 
         weights = np.trim_zeros(np.array([UNIT - fraction, fraction])) // math.gcd(UNIT, fraction)
         return emit.take(image, axis, range(start, start + len(at) + len(weights) - 1)), weights
 
-    lines, channels = [], shape_of(codes)[3]
+    lines = []
     for row in range(min(row_phases, len(rows.lower))):
         band, down = phase(codes, 1, positions[0][row::row_phases])
         pixels = []
         for column in range(min(column_phases, len(columns.lower))):
             image, across = phase(band, 2, positions[1][column::column_phases])
-            weights = np.outer(down, across)
-            if weights.size > 1:
-                scaling = _away_from_zero(int(weights.sum()).bit_length() - 1)
-                per_channel = np.tile(weights[:, :, None], (channels, 1, 1, 1))
-                bias, bounds = np.zeros(channels, np.int32), code_range(dtype_of(codes))
-                image = Filter(per_channel, bias, scaling, bounds, element_of(codes)).apply(
-                    emit, image, Window(), True
-                )
-            pixels.append(image)
+            pixels.append(_average(emit, image, np.outer(down, across)))
         lines.append(emit(InterleaveOp(pixels, 2)))
     return emit(InterleaveOp(lines, 1))
+
+
+def _average(emit: Emitter, image: SSAValue, weights: Array) -> SSAValue:
+    """The weighted mean of each window, for weights that sum to a power of two."""
+    if weights.size == 1:
+        return image
+    channels, scaling = shape_of(image)[3], _away_from_zero(int(weights.sum()).bit_length() - 1)
+    each, no_bias = np.tile(weights[:, :, None], (channels, 1, 1, 1)), np.zeros(channels, np.int32)
+    mean = Filter(each, no_bias, scaling, code_range(dtype_of(image)), element_of(image))
+    return mean.apply(emit, image, Window(), depthwise=True)
 
 
 def _blend_anywhere(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue | None:
     if dtype_of(codes).itemsize > 1:
         return None  # 16 bits and two weights of 10 overflow
 
+    def weighted(image: SSAValue, axis: int, indices: Array, weights: Array) -> SSAValue:
+        factors = emit.const(weights.reshape([-1 if at == axis else 1 for at in range(4)]), element_of(image))
+        return emit(MulOp(_gather(emit, image, axis, indices), factors, i32, UNSCALED))
+
     def along(image: SSAValue, axis: int, taps: Taps) -> SSAValue:
-        shape = [-1 if other == axis else 1 for other in range(4)]
-        lower, upper = (
-            emit(
-                MulOp(
-                    _gather(emit, image, axis, at),
-                    emit.const(weight.reshape(shape), element_of(image)),
-                    i32,
-                    UNSCALED,
-                )
-            )
-            for at, weight in ((taps.lower, UNIT - taps.weight), (taps.upper, taps.weight))
-        )
-        return emit(AddOp(lower, upper, i32, UNSCALED))
+        lower = weighted(image, axis, taps.lower, UNIT - taps.weight)
+        return emit(AddOp(lower, weighted(image, axis, taps.upper, taps.weight), i32, UNSCALED))
 
     sums = along(along(emit(ConvertOp(codes, i16, UNSCALED)), 2, columns), 1, rows)
     return emit(ConvertOp(sums, element_of(codes), Output.scaled_by(_away_from_zero(20))))

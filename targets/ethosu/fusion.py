@@ -94,9 +94,9 @@ def _writes_for(op: NpuOp, reader: NpuOp, joined: bool, shifted: bool) -> bool:
         return False
     if not op.result.has_one_use():  # its kernels would run once for each use
         return isinstance(op, InterleaveOp) and len(op.inputs) * len(reader.operands) <= MOST_KERNELS
-    # Weights belong to a whole layer, and kernels that choose among codes add no zero point.
+    # Weights belong to a whole layer, and only a kernel that adds its result's own zero point can move it.
     return not (joined and isinstance(op, ConvolutionOp)) and not (
-        shifted and isinstance(op, PoolOp | ChoosingOp)
+        shifted and isinstance(op, PoolOp | ChoosingOp | RetypeOp)
     )
 
 

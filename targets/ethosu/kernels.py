@@ -125,7 +125,7 @@ def _feature_map(buffer: Placed, view: View, ranges: Sequence[Range]) -> Feature
         wrapped = (place + before_wrap * step) % held * stride if before_wrap < stop - start else None
         offsets.append((place // BRICK * stride if bricks and walked == 2 else place * stride, wrapped))
         sizes.append(before_wrap)
-    base = buffer.address + offsets[2][0]
+    base = buffer.address + offsets[2][0] + view.byte
     bases = [0 if y is None or x is None else base + y + x for y in offsets[0] for x in offsets[1]]
     strides = [buffer.strides[walked] * step for walked, step in zip(view.axes, view.steps, strict=True)]
     depth_stride = strides[2] if bricks else buffer.element_bytes

@@ -18,7 +18,7 @@ from rabbet.dialects.npu.arithmetic import centered, code_range
 from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of
 from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, BinaryOp, ConvertOp, MulOp, SubOp
-from rabbet.dialects.npu.integer import LookupOp, ShiftOp
+from rabbet.dialects.npu.integer import LookupOp, ShiftOp, ZeroExtendOp
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.reductions import MeanOp, ReduceOp, SummingOp, SumOp
@@ -61,6 +61,7 @@ KERNELS: tuple[type[NpuOp], ...] = (
     ConcatOp,
     InterleaveOp,
     RetypeOp,
+    ZeroExtendOp,
 )
 """The operators that instruction selection knows."""
 
@@ -348,3 +349,8 @@ def channel_step(op: SliceOp) -> object:
 def joined_axis(op: ConcatOp | InterleaveOp) -> object:
     axis = op.axis.value.data
     return None if axis in (1, 2) or (axis == 3 and isinstance(op, ConcatOp)) else f"along axis {axis}"
+
+
+@limit(KERNEL_LIMITS, "int64 indices must be written as one channel", ZeroExtendOp)
+def index_depth(op: ZeroExtendOp) -> object:
+    return depth if (depth := shape_of(op.result)[-1]) > 1 else None

@@ -22,6 +22,8 @@ class View:
     start: Triple = (0, 0, 0)
     axes: Triple = (0, 1, 2)
     steps: Triple = (1, 1, 1)
+    byte: int = 0
+    """Where in each of the tensor's elements the kernel's lies, if the tensor's are wider."""
 
 
 @dataclass(frozen=True)

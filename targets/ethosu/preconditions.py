@@ -8,9 +8,9 @@ import numpy as np
 
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp
 from rabbet.dialects.npu.elementwise import BinaryOp, ConvertOp
-from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
 from rabbet.dialects.npu.opaque import OpaqueOp
-from rabbet.dialects.npu.reductions import ExtremeOp, SoftmaxOp, SummingOp
+from rabbet.dialects.npu.reductions import ArgMaxOp, ExtremeOp, SoftmaxOp, SummingOp
 from rabbet.dialects.npu.softmax import SUM_BITS
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
 from rabbet.dialects.npu.windows import (
@@ -36,7 +36,9 @@ def known(op: OpaqueOp) -> object:
 
 @limit(PRECONDITIONS, "tensors must hold int8, uint8, int16 or int32", NpuOp)
 def storage(op: NpuOp) -> object:
-    return first(dtype for dtype in map(dtype_of, feature_maps(op)) if dtype.name not in STORAGES)
+    is_index = isinstance(op, ArgMaxOp | ZeroExtendOp)  # which may be int64, as in TensorFlow
+    values = op.operands if is_index else feature_maps(op)
+    return first(dtype for dtype in map(dtype_of, values) if dtype.name not in STORAGES)
 
 
 @limit(PRECONDITIONS, "int32 tensors must have zero point 0", NpuOp)

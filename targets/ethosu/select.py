@@ -19,10 +19,10 @@ from msgspec.structs import replace
 from xdsl.ir import BlockArgument, SSAValue
 
 from rabbet.dialects.cascade.body import Body
-from rabbet.dialects.ethosu.operations import Element, Function, Triple
+from rabbet.dialects.ethosu.operations import Element, Function, Kind, Triple
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
 from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
-from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
@@ -47,7 +47,9 @@ def select(body: Body) -> Selection:
 def _parts(value: SSAValue) -> list[Part]:
     """Kernels that between them write all of `value`."""
     whole = View(_triple(value))
-    match op := value.owner:
+    if _only_reads(value):
+        return [_forwards(Part(copy_function(value), _source(value), whole))]
+    match op := cast(NpuOp, value.owner):
         case ConcatOp() | InterleaveOp():
             return list(_gathered(op))
         case RetypeOp():
@@ -57,11 +59,17 @@ def _parts(value: SSAValue) -> list[Part]:
         case TransposeOp():
             crossed = View(_triple(op.input), axes=(1, 0, 2))
             return [Part(copy_function(value), _source(op.input), crossed)]
-        case SliceOp():
-            return [_forwards(Part(copy_function(value), _source(value), whole))]
-        case NpuOp():
-            return [_kernel(op)]
-    return [Part(copy_function(value), _source(value), whole)]
+        case ZeroExtendOp():
+            low = Part(copy_function(op.input), _source(op.input), whole)
+            times_zero = replace(low.function, kind=Kind.MUL, opa_scale=None, opb_scale=None)
+            return [low, Part(times_zero, low.ifm, View(whole.shape, byte=4))]
+    return [_kernel(op)]
+
+
+def _only_reads(value: SSAValue) -> bool:
+    while isinstance(value.owner, SliceOp | RetypeOp):
+        value = value.owner.input
+    return isinstance(value, BlockArgument)
 
 
 def _kernel(op: NpuOp) -> Part:
@@ -166,7 +174,7 @@ def _cut_to_fit(part: Part) -> Iterator[Part]:
         shape, start = list(view.shape), list(view.start)
         shape[axis] = min(size - first, piece)
         start[view.axes[axis]] += first * view.steps[axis]
-        return View(_ints(shape), _ints(start), view.axes, view.steps)
+        return dataclasses.replace(view, shape=_ints(shape), start=_ints(start))
 
     piece = LONGEST_AXIS // 16 * 16  # whole bricks
     for first in range(0, size, piece):

@@ -6,7 +6,7 @@
 import math
 
 import numpy as np
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Block
 
 from rabbet.dialects.npu import elementwise as ew
@@ -240,6 +240,16 @@ def sign_flips(g):
 
 
 @family
+def moved_zero_point(g):
+    """A conversion that only shifts, after operators whose last kernel has a zero point of its own."""
+    g.storage = np.dtype(np.int8)
+    x = g.input((1, 4, 5, 3), quantized(np.int8, 0.1, g.pick(-100, 100)))
+    large_average = windows.AvgPoolOp, Window((9, 9), pad=(4, 4, 4, 4))
+    kind, *arguments = g.pick((movement.ResizeOp, (7, 9), Resampling(Sampling.BILINEAR)), large_average)
+    return g.add(ew.ConvertOp(g.add(kind(x, *arguments)), quantized(np.uint8, 0.1, g.pick(0, 255))))
+
+
+@family
 def reduce(g):
     x = g.input(g.pick(g.shape(), (1, 17, 19, 3)))
     rank = len(shape_of(x))
@@ -252,7 +262,7 @@ def reduce(g):
 def arg_max(g):
     shape = list(g.shape())
     shape[axis := g.size(0, len(shape) - 1)] = g.pick(1, 5, 300)  # enough for ties
-    return g.add(reductions.ArgMaxOp(g.input(shape), [axis], i32))
+    return g.add(reductions.ArgMaxOp(g.input(shape), [axis], g.pick(i32, i64)))
 
 
 @family

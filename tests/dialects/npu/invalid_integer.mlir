@@ -93,3 +93,11 @@ func.func @main(%a: tensor<2xi8>) {
   %0 = npu.retype %a : (tensor<2xi8>) -> tensor<2xui8>
   func.return
 }
+
+// -----
+
+// CHECK: zeros extend i32 to i64
+func.func @main(%a: tensor<2xi16>) {
+  %0 = npu.zero_extend %a : (tensor<2xi16>) -> tensor<2xi64>
+  func.return
+}

@@ -15,6 +15,14 @@ func.func @unknown(%0: tensor<4x!q>) -> tensor<4x!q> {
   func.return %1 : tensor<4x!q>
 }
 
+// CHECK-LABEL: @deep_indices(
+// CHECK:       npu.zero_extend{{.*}}npu.cpu = "int64 indices must be written as one channel, not 4"
+// CHECK-NEXT:  func.return
+func.func @deep_indices(%0: tensor<4xi32>) -> tensor<4xi64> {
+  %1 = npu.zero_extend %0 : (tensor<4xi32>) -> tensor<4xi64>
+  func.return %1 : tensor<4xi64>
+}
+
 // CHECK-LABEL: @floats(
 // CHECK:       npu.convert{{.*}}npu.cpu = "tensors must hold int8, uint8, int16 or int32, not float32"
 // CHECK-NEXT:  func.return

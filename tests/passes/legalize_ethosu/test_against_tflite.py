@@ -28,9 +28,9 @@ def mirror_pad(net, x):
     return net.op("MIRROR_PAD", [x, net.integers(margins)], shape, Mode=tflite.MirrorPadMode.REFLECT)
 
 
-def arg_max(net, x):
-    options = {"OutputType": tflite.TensorType.INT32}
-    return net.op("ARG_MAX", [x, net.integers(3)], IMAGE[:3], plain_type(np.int32), **options)
+def arg_max(net, x, dtype="int32"):
+    options = {"OutputType": getattr(tflite.TensorType, dtype.upper())}
+    return net.op("ARG_MAX", [x, net.integers(3)], IMAGE[:3], plain_type(dtype), **options)
 
 
 EVERY_TYPE = {
@@ -65,6 +65,7 @@ INT8 = {
     "prelu": lambda net, x: net.op("PRELU", [x, net.constant((1, 1, 6), net.new_element(1))]),
     "least": lambda net, x: net.reduce("REDUCE_MIN", x, (2,)),
     "arg max": arg_max,
+    "arg max to int64": lambda net, x: arg_max(net, x, "int64"),
     "mirror pad": mirror_pad,
     "reverse": lambda net, x: net.op("REVERSE_V2", [x, net.integers([3])]),
     "tile": lambda net, x: net.op("TILE", [x, net.integers([1, 2, 1, 3])], (1, 18, 11, 18)),
