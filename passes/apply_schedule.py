@@ -37,7 +37,7 @@ def _apply(function: FuncOp, target: Target) -> None:
     graph = Graph(function)
     plans = graph.plans()
     check_schedule(graph, nest(plans), plans, target)
-    graph = stage(graph, plans)
+    graph = stage(graph, plans, target)
     plans = graph.plans()
     for layer, plan in zip(graph.layers, plans, strict=True):
         layer.op.plan = PlanAttr(replace(plan, loops=()))

@@ -90,13 +90,13 @@ class Search:
         while not meets(high):
             if high >= self._ample:
                 return self._last_resort(max_cycles)
-            low, high = high, min(_aligned(high + max(2 * (high - low), high * 0.02)), self._ample)
+            low, high = high, min(_aligned(high + max(2 * (high - low), high * 0.02, ALIGNMENT)), self._ample)
         least = _least(meets, low, high, PRECISION)
         if max_cycles == math.inf:
             return found[least]
 
         def bulk(sram: int, tiles: float) -> float:
-            return float(sram * (self._weights + TILE_BYTES * (tiles + 20)) ** PROGRAM_WEIGHT)
+            return float((sram + ALIGNMENT) * (self._weights + TILE_BYTES * (tiles + 20)) ** PROGRAM_WEIGHT)
 
         routes = (
             (size, self._route(router, size)) for size in _ladder(least, min(1.3 * least, self._ample), 1.04)
@@ -122,7 +122,7 @@ class Search:
         enough = _least(lambda size: self._cycles(router, size) <= hope * NEAR_EQUAL, 0, limit, 1.1)
         # Estimates take free bytes to be contiguous. So first give the route that suffices more and more
         # room, and then give all the room to routes that ask for less.
-        goals = sorted({_aligned(enough * (limit / enough) ** share) for share in (0.1, 0.4)} - {limit})
+        goals = sorted({_aligned(enough * (limit / max(enough, 1)) ** share) for share in (0.1, 0.4)} - {limit})
         attempts = [(goal, goal) for goal in goals if goal * 1.05 < limit] + [(limit, limit)]
         attempts += [
             (_aligned(limit * share), limit) for share in (0.97, 0.94, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
@@ -212,8 +212,9 @@ def _aligned(size: float) -> int:
 
 
 def _ladder(low: int, high: float, ratio: float) -> list[int]:
-    count = math.ceil(math.log(max(high / low, 1)) / math.log(ratio)) + 1
-    return sorted({low, *map(_aligned, np.geomspace(low, max(high, low), count)[1:])})
+    start = max(low, high / 256, ALIGNMENT)
+    count = math.ceil(math.log(max(high / start, 1)) / math.log(ratio)) + 1
+    return sorted({low, *map(_aligned, np.geomspace(start, max(high, start), count)[1:])})
 
 
 def _least(holds: Callable[[int], bool], low: int, high: int, precision: float) -> int:

@@ -13,15 +13,16 @@ from rabbet.dialects.cascade.ops import LayerOp, YieldOp
 from rabbet.dialects.cascade.plan import Loop, Memory, Plan, PlanAttr
 from rabbet.dialects.npu.movement import SliceOp
 from rabbet.dialects.npu.types import shape_of
-from rabbet.passes.scheduling.graph import CHANNELS, Graph, layers_of, nest
+from rabbet.passes.scheduling.graph import CHANNELS, ROWS, Graph, layers_of, nest
 from rabbet.passes.scheduling.homes import homes_of
+from rabbet.targets.description import Target
 
 
 def has_staging(plans: Sequence[Plan]) -> bool:
     return any(plan.loads or plan.stores for plan in plans)
 
 
-def stage(graph: Graph, plans: Sequence[Plan]) -> Graph:
+def stage(graph: Graph, plans: Sequence[Plan], target: Target) -> Graph:
     """Writes the plans into the graph's function, adds the DMA layers, and gives the new graph."""
     homes = homes_of(graph, plans, {})
     for node in nest(plans):
@@ -31,7 +32,8 @@ def stage(graph: Graph, plans: Sequence[Plan]) -> Graph:
             for position in plan.loads:
                 tensor = layer.inputs[position]
                 # Only a layer's own loop can follow its reach where that is not from row to row.
-                own = graph.keeps_channels(index, tensor) or layer.body.slides(1)[position] is None
+                unordered = layer.body.slides(ROWS)[position] is None
+                own = target.copies_boxes and (unordered or graph.keeps_channels(index, tensor))
                 loops = tuple(loop for loop in plan.loops if own or loop.axis != CHANNELS)
                 if (tensor, loops) not in loaded:
                     shape, layout = graph.tensors[tensor].shape, homes[tensor].storage.layout

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rabbet.dialects.boxes import Box, Shape, along, collide, extent, hull, is_empty, whole
 from rabbet.dialects.cascade.plan import Plan
-from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, layers_of
+from rabbet.passes.scheduling.graph import CHANNELS, COLUMNS, ROWS, Graph, Group, Node, last_layer, layers_of
 
 
 class Step(NamedTuple):
@@ -78,8 +78,8 @@ class Unrolled:
                 ):
                     if is_empty(part):
                         continue
-                    if part[3] != wanted[layer.output][3]:  # a ring cannot wrap along the channels
-                        part = along(part, 3, 0, self.graph.tensors[tensor].shape[3])
+                    if part[CHANNELS] != wanted[layer.output][CHANNELS]:  # a ring cannot wrap along the channels
+                        part = along(part, CHANNELS, 0, self.graph.tensors[tensor].shape[CHANNELS])
                     wanted[tensor] = hull(wanted[tensor], part) if tensor in wanted else part
         return wanted
 
@@ -105,6 +105,10 @@ class _Interleaving:
         boxes = {tensor: whole(graph.tensors[tensor].shape) for tensor in self.whole}
         wanted = unrolled.needs(group, box, boxes)
         self.boxes = {tensor: wanted[tensor] for tensor in self.members if tensor in wanted}
+        if self.axis == ROWS and box[COLUMNS] == (0, graph.tensors[self.result].shape[COLUMNS]):
+            for tensor in inner:  # whole rows are contiguous, so they load faster than parts of them
+                if tensor in self.boxes and self._copy_plan(last_layer(self.members[tensor])):
+                    self.boxes[tensor] = along(whole(graph.tensors[tensor].shape), ROWS, *self.boxes[tensor][ROWS])
         self.filled = {tensor: self._walked(box[self.axis])[0] for tensor, box in self.boxes.items()}
         self.uses: dict[int, list[_Use]] = defaultdict(list)
 
@@ -118,12 +122,16 @@ class _Interleaving:
     def _walked(self, span: tuple[int, int]) -> tuple[int, int]:
         return (-span[1], -span[0]) if self.reverse else span
 
+    def _piece(self, tensor: int, start: int, stop: int) -> tuple[Box, int]:
+        """The next box of a tensor, and the position after it."""
+        end = min(start + self.unrolled.plans[last_layer(self.members[tensor])].tile[self.axis], stop)
+        return along(self.boxes[tensor], self.axis, *self._walked((start, end))), end
+
     def _fill(self, tensor: int, stop: int) -> None:
         unrolled, member = self.unrolled, self.members[tensor]
         layer = last_layer(member)
         while (start := self.filled[tensor]) < stop:
-            end = min(start + unrolled.plans[layer].tile[self.axis], stop)
-            piece = along(self.boxes[tensor], self.axis, *self._walked((start, end)))
+            piece, end = self._piece(tensor, start, stop)
             needs = unrolled.needs(member, piece)
             # The latest producer goes first: it may need more of the earlier ones than this member does.
             reads = [
@@ -132,7 +140,8 @@ class _Interleaving:
                 if source in self.boxes and source != tensor
             ]
             for source, span in reads:
-                self._fill(source, span[1] + self._lookahead(source, span))
+                self._fill(source, span[1])
+            self._load_ahead(tensor, end, [source for source, _ in reads])
             for source, span in reads:
                 self.uses[source].append(_Use(span[0], self.filled[source]))
             first = len(unrolled.steps)
@@ -145,14 +154,17 @@ class _Interleaving:
     def _copy_plan(self, layer: int) -> Plan | None:
         return self.unrolled.plans[layer] if self.unrolled.graph.layers[layer].is_copy else None
 
-    def _lookahead(self, tensor: int, span: tuple[int, int]) -> int:
+    def _load_ahead(self, tensor: int, start: int, sources: list[int]) -> None:
         """A double-buffered load runs one piece ahead of its reader."""
-        plan = self._copy_plan(last_layer(self.members[tensor]))
-        if not plan or not plan.double_buffered:
-            return 0
-        reads = [use.start for use in self.uses[tensor][-8:] if use.write is None and use.start < span[0]]
-        advance = span[0] - reads[-1] if reads else 0
-        return min(advance, self._walked(self.boxes[tensor][self.axis])[1] - span[1])
+        loads = [
+            t
+            for t in sources
+            if (plan := self._copy_plan(last_layer(self.members[t]))) and plan.double_buffered
+        ]
+        if loads and start < (stop := self._walked(self.boxes[tensor][self.axis])[1]):
+            needs = self.unrolled.needs(self.members[tensor], self._piece(tensor, start, stop)[0])
+            for load in filter(needs.__contains__, loads):
+                self._fill(load, self._walked(needs[load][self.axis])[1])
 
     def _size_ring(self, tensor: int, uses: list[_Use]) -> None:
         steps, rings = self.unrolled.steps, self.unrolled.rings

@@ -34,7 +34,7 @@ class Trial:
         self.prices, self.target, self.goal, self._given = prices, prices.target, goal, plans
         self._graph = prices.graph
         if has_staging(plans):
-            self._graph = stage(Graph(prices.graph.function.clone()), plans)
+            self._graph = stage(Graph(prices.graph.function.clone()), plans, self.target)
             plans = self._graph.plans()
         own = (index for index, layer in enumerate(self._graph.layers) if not layer.is_copy)
         self._originals = {index: original for original, index in enumerate(own)}

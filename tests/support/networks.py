@@ -1,0 +1,39 @@
+"""Small networks with the structures that the scheduler has to deal with."""
+
+from xdsl.context import Context
+
+from rabbet.api.loading import load
+from rabbet.dialects.npu.signature import functions
+from rabbet.lowering.npu_to_ethosu import NpuToEthosu
+from rabbet.passes.choose_schedule import ChooseSchedule
+from rabbet.passes.scheduling.graph import Graph
+from rabbet.targets.description import target_of
+from tests.support.random_graphs import FittedNet
+
+
+def bottlenecks(size=24, blocks=2, seed=0):
+    """A stem, and inverted residual blocks as in MobileNetV2."""
+    net = FittedNet(seed, "int8")
+    x = net.conv(net.input((1, size, size, 3)), 16, 3, activation="RELU")
+    for _ in range(blocks):
+        wide = net.depthwise(net.conv(x, 48, activation="RELU"), activation="RELU")
+        x = net.binary("ADD", x, net.conv(wide, 16))
+    return net.finish(net.conv(x, 8, 3, stride=2))
+
+
+def chain(layers, size=12, channels=32, seed=0):
+    net = FittedNet(seed, "int8")
+    x = net.input((1, size, size, channels))
+    for index in range(layers):
+        x = net.depthwise(x) if index % 2 else net.conv(x, channels)
+    return net.finish(x)
+
+
+def layered(model, target="ethos-u55-128"):
+    """The graph that the scheduler is given, and the target."""
+    module = load(model, target, None).module
+    for stage in NpuToEthosu().passes(module):
+        if isinstance(stage, ChooseSchedule):
+            break
+        stage.apply(Context(), module)
+    return Graph(functions(module)[0]), target_of(module)

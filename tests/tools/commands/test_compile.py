@@ -1,0 +1,105 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rabbet.tools.arguments import parse_size
+from rabbet.tools.main import main
+from tests.support.networks import bottlenecks
+
+LENET = Path(__file__).parents[3] / "examples" / "lenet.onnx"
+TARGET = ["--target", "ethos-u55-128"]
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my modèl.tflite").write_bytes(bottlenecks(12, 1))
+    return "my modèl.tflite"
+
+
+def test_the_example_compiles_and_checks(model, capsys):
+    assert main(["compile", str(LENET), *TARGET, "--sram", "16K"]) == 0
+    summary = capsys.readouterr().out
+    assert all(
+        word in summary for word in ("SRAM", "of 16,384 bytes", "Flash", "ms at 500 MHz", "2 on the CPU")
+    )
+    assert main(["run", "lenet_rabbet.tflite", "--check", str(LENET)]) == 0
+
+
+def test_the_summary_agrees_with_the_simulator(model, capsys):
+    assert main(["compile", model, *TARGET, "-o", "out.tflite", "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert main(["run", "out.tflite", "--check", model]) == 0
+    assert f"{summary['cycles']:,} cycles" in capsys.readouterr().out
+    assert summary["flash"] == Path("out.tflite").stat().st_size
+
+
+def test_compiling_twice_gives_the_same_bytes(model):
+    for seed in "12":
+        command = [
+            Path(sys.executable).with_name("rabbet"),
+            "compile",
+            model,
+            *TARGET,
+            "--sram",
+            "5K",
+            "-o",
+            seed,
+        ]
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": seed})
+    assert Path("1").read_bytes() == Path("2").read_bytes()
+
+
+def test_emitted_ir_compiles_to_the_same_file(model):
+    assert main(["compile", model, *TARGET, "-o", "direct.tflite"]) == 0
+    assert main(["compile", model, *TARGET, "--emit", "mlir", "-o", "final.mlir"]) == 0
+    assert main(["compile", "final.mlir", "-o", "resumed.tflite"]) == 0
+    assert Path("direct.tflite").read_bytes() == Path("resumed.tflite").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--sram", "512"], "the least that would do is --sram"),
+        (["--target", "ethos-u55-182"], "did you mean ethos-u55-128?"),
+        (["--schedule", "missing.json"], "cannot read the schedule"),
+        (["--save-schedule", "no/such/folder.json"], "cannot write"),
+    ],
+)
+def test_a_refusal_leaves_earlier_output_alone(model, capsys, options, message):
+    Path("out.tflite").write_bytes(b"earlier")
+    assert main(["compile", model, *TARGET, "-o", "out.tflite", *options]) == 1
+    assert message in capsys.readouterr().err
+    assert Path("out.tflite").read_bytes() == b"earlier"
+    assert len(list(Path().iterdir())) == 2
+
+
+def test_the_model_is_never_overwritten(model, capsys):
+    assert main(["compile", model, *TARGET, "-o", model]) == 1
+    assert "would overwrite the model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [[], [*TARGET, "--max-cycles", "9"], [*TARGET, "--sram", "lots"]])
+def test_wrong_usage_exits_with_2(model, options):
+    with pytest.raises(SystemExit) as exit:
+        main(["compile", model, *options])
+    assert exit.value.code == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["393216", "393,216", "384K", "384k", "384 KiB", "384KB", "0.375M", "0x60000"]
+)
+def test_sizes_as_people_type_them(text):
+    assert parse_size(text) == 393216
+
+
+def test_the_front_as_json(model, capsys):
+    assert main(["pareto", model, *TARGET, "--json", "--save-schedules", "front"]) == 0
+    smallest, *_, fastest = json.loads(capsys.readouterr().out)["points"]
+    assert smallest["sram"] < fastest["sram"] and smallest["cycles"] > fastest["cycles"]
+    assert main(["compile", model, *TARGET, "--schedule", fastest["schedule"], "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["cycles"] == fastest["cycles"]
