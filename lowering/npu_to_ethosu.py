@@ -29,9 +29,11 @@ from rabbet.passes.insert_dma import InsertDma
 from rabbet.passes.insert_waits import InsertWaits
 from rabbet.passes.legalize_ethosu import LegalizeEthosu
 from rabbet.passes.load_schedule import LoadSchedule
+from rabbet.passes.order_layers import OrderLayers
 from rabbet.passes.pack_parameters import PackParameters
 from rabbet.passes.prune_channels import PruneChannels
 from rabbet.passes.recast_layers import RecastLayers
+from rabbet.passes.swap_axes import SwapAxes
 from rabbet.passes.trim_windows import TrimWindows
 
 CHANNELS_AT_ONCE = 8
@@ -63,13 +65,19 @@ class NpuToEthosu(ModulePass):
         scheduler = (
             LoadSchedule(self.schedule) if self.schedule else ChooseSchedule(self.optimize, self.max_cycles)
         )
-        rewrites = TrimWindows(), PruneChannels(CHANNELS_AT_ONCE), RecastLayers()
+        rewrites = (
+            TrimWindows(),
+            PruneChannels(CHANNELS_AT_ONCE),
+            RecastLayers(),
+            SwapAxes(self.optimize, self.schedule),
+        )
         # Each pass comes with the sign that the module has been through it, if it leaves one.
         stages: list[tuple[ModulePass, bool]] = [
             (CanonicalizeNpu(), False),
             *((rewrite, was_applied(module, rewrite)) for rewrite in rewrites),
             (LegalizeEthosu(self.allow_approximate), False),
             (FormLayers(), has(LayerOp)),
+            (OrderLayers(), was_applied(module, OrderLayers())),
             (scheduler, any(isinstance(op, LayerOp) and op.plan for op in ops)),
             (ApplySchedule(), has(GroupOp)),
             (CascadeToMem(), has(InputOp, OutputOp)),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import Layout, Memory
@@ -30,18 +32,33 @@ class Draft(Emitter):
 
     def __init__(self) -> None:
         super().__init__(rules=())
+        self.location: LocationAttr = UnknownLoc()
+        """Of the operators that follow."""
 
     def replacement(self, op: NpuOp) -> None:
-        return None
+        op.location = self.location
 
-    def own(self, value: SSAValue) -> SSAValue:
-        """A copy of one of the module's constants."""
-        assert isinstance(value.owner, ConstOp)
-        return self(value.owner.clone())
+    def repeat(self, op: NpuOp, input: SSAValue) -> SSAValue:
+        """One of the module's operators with another input, and with copies of its constants."""
+        operands = [self(v.owner.clone()) if isinstance(v.owner, ConstOp) else input for v in op.operands]
+        return self.like(op, operands, shape_of(op.result))
 
 
-Form = Callable[..., SSAValue]
-"""Computes a value with a `Draft`, from the tensors that follow it."""
+Form = Callable[[Draft, SSAValue], SSAValue]
+"""Computes a value from one tensor."""
+
+
+class Input(NamedTuple):
+    type: Attribute
+    row_major: bool
+
+    @classmethod
+    def like(cls, value: SSAValue) -> Input:
+        return cls(value.type, is_row_major(value))
+
+
+def computed_operands(op: Operation) -> list[SSAValue]:
+    return [value for value in op.operands if not isinstance(value.owner, ConstOp)]
 
 
 def is_row_major(value: SSAValue) -> bool:
@@ -50,22 +67,25 @@ def is_row_major(value: SSAValue) -> bool:
     return not isinstance(owner, NpuOp) or isinstance(owner, ReshapeOp) or any(map(is_float, owner.operands))
 
 
-def estimate_cycles(target: Target, form: Form, inputs: Sequence[SSAValue]) -> float:
-    """Of a form's layers, each run whole and alone. Infinite if the accelerator cannot run them all."""
-    block, draft = Block(arg_types=[value.type for value in inputs]), Draft()
-    result = form(draft, *block.args)
+def estimate_cycles(target: Target, form: Form, input: Input, fetches: bool = True) -> float:
+    """Of a form's layers, each run whole and alone. Infinite if the accelerator cannot run them all.
+
+    Without `fetches`, the weights are taken to have arrived while earlier layers ran.
+    """
+    block, draft = Block(arg_types=[input.type]), Draft()
+    result = form(draft, block.args[0])
     block.add_ops(draft.drop_unused(result))
-    module = model_module(block, [result], [Port(f"x{at}") for at in range(len(inputs))], [Port("y")])
+    module = model_module(block, [result], [Port("x")], [Port("y")])
     try:
         for stage in (LegalizeEthosu(), FormLayers()):
             stage.apply(Context(), module)
     except RabbetError:
         return math.inf
-    given = {own for own, value in zip(block.args, inputs, strict=True) if is_row_major(value)}
-    return sum(_layer_cycles(target, op, given) for op in block.ops if isinstance(op, LayerOp))
+    layers = (op for op in block.ops if isinstance(op, LayerOp))
+    return sum(_layer_cycles(target, layer, input.row_major, fetches) for layer in layers)
 
 
-def _layer_cycles(target: Target, layer: LayerOp, given: set[BlockArgument]) -> float:
+def _layer_cycles(target: Target, layer: LayerOp, row_major_input: bool, fetches: bool) -> float:
     if layer.cpu is not None:
         return math.inf
     model = layer_model(target, layer.body())
@@ -74,7 +94,7 @@ def _layer_cycles(target: Target, layer: LayerOp, given: set[BlockArgument]) -> 
         origin = value.owner.input if isinstance(value.owner, ReshapeOp) else value
         if isinstance(origin.owner, ConstOp):
             return Storage(Memory.CONSTANTS)
-        if origin in given:
+        if row_major_input and isinstance(origin, BlockArgument):
             return Storage(Memory.ARENA)
         reshaped = any(isinstance(user, ReshapeOp) for user in users(origin))
         bricks = model.accepts_bricks(port) and not reshaped and shape_of(value)[3] > 1
@@ -84,4 +104,4 @@ def _layer_cycles(target: Target, layer: LayerOp, given: set[BlockArgument]) -> 
     whole = np.array([shape_of(layer.result)[1:]])
     copied, streamed = model.prices(whole, storages, [target.budgeted, Memory.CONSTANTS])
     fetch = model.weight_bytes.sum() / target.device(Memory.CONSTANTS).bytes_per_cycle
-    return float(min(fetch + copied.cycles[0], streamed.cycles[0]))
+    return float(min(fetch * fetches + copied.cycles[0], streamed.cycles[0]))

@@ -13,7 +13,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.passes.applied import note_applied
-from rabbet.passes.drafts import Draft, estimate_cycles
+from rabbet.passes.drafts import Draft, Input, computed_operands, estimate_cycles
+from rabbet.passes.recast_layers.channel_constants import channel_constant_site
 from rabbet.passes.recast_layers.pools import large_pool_site
 from rabbet.passes.recast_layers.sites import Site
 from rabbet.passes.recast_layers.thin_inputs import thin_input_site
@@ -28,12 +29,13 @@ FINDERS: tuple[Finder, ...] = (
     partial(thin_input_site, gathers=False),  # a convolution that gathers is thin itself
     thin_output_site,
     large_pool_site,
+    channel_constant_site,
 )
 
 
 @dataclass(frozen=True)
 class RecastLayers(ModulePass):
-    """Rewrites thin convolutions and large max pools into exact forms that are estimated to be faster."""
+    """Gives thin convolutions, large max pools and constants per channel exact forms that are faster."""
 
     name = "recast-layers"
 
@@ -51,12 +53,15 @@ class TakeCheapestForm(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: NpuOp, rewriter: PatternRewriter) -> None:
-        site = self.finder(op)
+        site = self.finder(op) if computed_operands(op) else None
         if site is None or not site.offers:
             return
-        source, last = site.chain[0].operands[0], site.chain[-1]
-        costs = [estimate_cycles(self.target, form, [source]) * handicap for form, handicap in site.offers]
-        if min(costs) >= estimate_cycles(self.target, site.as_written, [source]):
+        source, last = site.source, site.chain[-1]
+        costs = [
+            estimate_cycles(self.target, form, Input.like(source)) * handicap
+            for form, handicap in site.offers
+        ]
+        if min(costs) >= estimate_cycles(self.target, site.as_written, Input.like(source)):
             return
         draft = Draft()
         value = site.offers[costs.index(min(costs))].form(draft, source)

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.elementwise import ConvertOp, UnaryOp
 from rabbet.dialects.npu.types import is_float, shape_of
-from rabbet.passes.drafts import Draft, Form
+from rabbet.passes.drafts import Draft, Form, computed_operands
 
 SAME_LAYERS = 1.05
 ONE_MORE_LAYER = 1.3
@@ -27,9 +27,13 @@ class Site(NamedTuple):
     """Each reads the one before and otherwise constants, and only the last has other readers."""
     offers: Sequence[Offer]
 
+    @property
+    def source(self) -> SSAValue:
+        return computed_operands(self.chain[0])[0]
+
     def as_written(self, draft: Draft, value: SSAValue) -> SSAValue:
         for op in self.chain:
-            value = draft.like(op, [value, *map(draft.own, op.operands[1:])], shape_of(op.result))
+            value = draft.repeat(op, value)
         return value
 
 

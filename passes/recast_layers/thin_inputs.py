@@ -20,7 +20,7 @@ from rabbet.dialects.npu.arithmetic import UNIT, code_range
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
 from rabbet.dialects.npu.windows import ConvolutionOp, ConvOp, DepthwiseOp, Window
-from rabbet.passes.drafts import Draft, is_row_major
+from rabbet.passes.drafts import Draft, computed_operands, is_row_major
 from rabbet.passes.legalize_ethosu.convolution import Filter, filter_of
 from rabbet.passes.legalize_ethosu.windows import with_axis
 from rabbet.passes.prune_channels.flow import has_known_weights
@@ -48,7 +48,7 @@ def thin_input_site(op: NpuOp, gathers: bool) -> Site | None:
         return None
     maps: list[NpuOp] = []
     source: SSAValue = op.input
-    while maps_codes(producer := source.owner) and source.has_one_use():
+    while maps_codes(producer := source.owner) and source.has_one_use() and computed_operands(producer):
         maps, source = [producer, *maps], producer.input
     offers = [Offer(partial(_gathered, op, maps, own), ONE_MORE_LAYER) for own in _patches(op) * gathers]
     axis = int(shape_of(source)[2] > 1)

@@ -16,6 +16,7 @@ from tests.support.rewrites import (
     assert_compiles_exactly,
     assert_same,
     imported,
+    outline,
     rewritten_exactly,
 )
 from tests.support.tflite_models import Net, random_inputs
@@ -55,7 +56,7 @@ def test_every_offer_is_exact():
         for site in filter(None, [finder(op) for finder in FINDERS for op in operators]):
             for offer in site.offers:
                 draft, last = Draft(), site.chain[-1]
-                value = offer.form(draft, site.chain[0].operands[0])
+                value = offer.form(draft, site.source)
                 assert value.type == last.result.type
                 last.parent.insert_ops_before(draft.drop_unused(value), last)
                 last.result.replace_all_uses_with(value)
@@ -85,6 +86,23 @@ def test_a_chosen_form_is_exact_and_faster(layer, storage):
     as_written = imported(model)
     note_applied(as_written, RecastLayers())
     assert assert_compiles_exactly(model).cycles < rabbet.compile(as_written, TARGET).cycles
+
+
+def test_constants_per_channel_become_filters_that_agree_on_every_code():
+    recast = 0
+    for seed in range(24):
+        net = Net(seed, (np.int8, np.uint8)[seed % 2])
+        operands = net.input((1, 16, 16, 24)), net.constant((1, 1, 1, 24), net.new_element(1 + seed % 7))
+        kind, order = ("ADD", "SUB", "MUL")[seed % 3], 1 if seed % 4 < 2 else -1
+        model = net.finish(net.binary(kind, *operands[::order], "RELU" if seed % 5 == 0 else "NONE"))
+        module, codes = imported(model), np.arange(256).repeat(24).astype(net.dtype).reshape(1, 16, 16, 24)
+        expected = interpret(module, [codes])
+        RecastLayers().apply(Context(), module)
+        assert_same(interpret(module, [codes]), expected)
+        recast += outline(module) == [("depthwise", codes.shape)]
+        if seed < 6:
+            assert_compiles_exactly(model)
+    assert recast == 24
 
 
 def test_a_layer_that_fills_the_multipliers_stays():
