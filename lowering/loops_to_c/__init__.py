@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -25,7 +24,7 @@ from rabbet.lowering.loops_to_c import text
 from rabbet.lowering.loops_to_c.ethosu import EthosU
 from rabbet.lowering.loops_to_c.helium import Helium
 from rabbet.lowering.loops_to_c.isa import Isa
-from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest
+from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest, fingerprint
 from rabbet.lowering.loops_to_c.platform import CortexM55, Platform
 from rabbet.lowering.loops_to_c.rolling import write_steps
 from rabbet.lowering.loops_to_c.writer import Writer
@@ -100,7 +99,7 @@ def emit_c(
         "state": state,
     }
     files = _rendered(platform.folders, isa.headers, facts | platform.facts())
-    hashes = {name: hashlib.sha256(content.encode()).hexdigest() for name, content in files.items()}
+    hashes = {name: fingerprint(content.encode()) for name, content in files.items()}
     given, taken = (tuple(port.end for port in ports) for ports in (inputs, outputs))
     manifest = Manifest(
         1, target.name, prefix, given, taken, bool(state), platform.runners, sizes, hashes, recipe_of(module)

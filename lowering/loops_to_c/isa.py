@@ -77,6 +77,8 @@ class Dot(NamedTuple):
 
 def dot_products(loop: ForOp, scope: Scope) -> list[Dot]:
     """The statements of a loop that holds nothing but integer dot products. Otherwise empty."""
+    if not all(isinstance(op, StoreOp) for op in loop.body.ops):
+        return []
     dots = []
     for op in loop.body.ops:
         match op.value if isinstance(op, StoreOp) else None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import Literal
 
@@ -51,3 +52,7 @@ def read_manifest(folder: Path) -> Manifest:
         ) from None
     except (OSError, msgspec.DecodeError) as error:
         raise RabbetError(f"cannot read {folder / MANIFEST}: {error}") from error
+
+
+def fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

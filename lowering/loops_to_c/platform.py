@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import Any, ClassVar, NamedTuple
@@ -46,6 +47,8 @@ class Platform:
                 type = type_of(op.buffer)
                 step = 4 if type.memory == Memory.CONSTANTS else self.granule
                 ends[type.memory] = max(ends.get(type.memory, 0), round_up(op.address + type.size, step))
+        if ends.get(self.target.budgeted, 0) > (self.target.sram or math.inf):
+            raise RabbetError(f"arrays are a multiple of {self.granule} bytes here; make the budget one too")
         return ends
 
     def constants(self) -> bytes:

@@ -18,7 +18,7 @@ from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
 from rabbet.dialects.ethosu.ops import streams
 from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.dialects.mem.buffers import type_of
-from rabbet.dialects.mem.ops import AllocOp, DefineOp
+from rabbet.dialects.mem.ops import DefineOp, StorageOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
@@ -57,7 +57,7 @@ class Compiled:
     """Sizes are in bytes. Cycles are estimates, and leave out the layers on the CPU."""
 
     data: bytes = field(repr=False)
-    """The `.tflite` file."""
+    """The `.tflite` file. Empty for a target without an Ethos-U, which has only `c_files`."""
     module: ModuleOp = field(repr=False)
     """The IR after the last pass."""
     schedule: Schedule | None = field(repr=False)
@@ -81,7 +81,7 @@ class Compiled:
 
     @property
     def flash(self) -> int:
-        return len(self.data)
+        return len(self.data) or self._used(Memory.CONSTANTS)
 
     @cached_property
     def cycles(self) -> int:
@@ -114,8 +114,22 @@ class Compiled:
         Printer(text, print_debuginfo=True).print_op(self.module)
         return text.getvalue() + "\n"
 
+    def c_files(self, prefix: str = "model", **options: object) -> dict[str, str]:
+        """The model as C, by file name. `prefix` starts its public symbols, and `options` are the target's."""
+        from rabbet.lowering.loops_to_c import emit_c  # a .tflite needs neither
+        from rabbet.lowering.npu_to_c import NpuToC
+
+        module = self.module
+        if self.target.accelerator:
+            NpuToC().apply(Context(), module := module.clone())
+        return emit_c(module, prefix, options)
+
     def _used(self, memory: Memory) -> int:
-        buffers = [op for op in functions(self.module)[0].body.ops if isinstance(op, AllocOp)]
+        buffers = [
+            op
+            for op in functions(self.module)[0].body.ops
+            if isinstance(op, StorageOp) and op.offset is not None
+        ]
         ends = (op.address + type_of(op.buffer).size for op in buffers if type_of(op.buffer).memory == memory)
         return max(ends, default=0)
 
@@ -136,9 +150,15 @@ def compile(
     Raises `RabbetError` if the model is refused.
     """
     loaded = load(model, target, sram, **options)
-    pipeline = NpuToEthosu(
-        None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate
-    )
+    kind = NpuToEthosu
+    if not (chip := target_of(loaded.module)).accelerator:
+        from rabbet.lowering.npu_to_c import NpuToC as kind
+
+        if max_cycles:
+            raise RabbetError(
+                f"cycles are estimated only for an Ethos-U, so {chip.name} takes no limit on them"
+            )
+    pipeline = kind(None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate)
     compiled = _run(pipeline, loaded._replace(module=loaded.module.clone()) if max_cycles else loaded)
     # The search has only estimates of the packed weights, so its schedule may just miss the limit.
     for _ in range(RETRIES):
@@ -157,12 +177,13 @@ def compile(
 
 def _run(pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
     module, context, chosen, approximations = loaded.module, Context(), None, []
-    require_quantized(module)
+    if has_npu := bool(target_of(module).accelerator):
+        require_quantized(module)
     for stage in pipeline.passes(module):
         if isinstance(stage, ApplySchedule):
             chosen, approximations = _schedule_of(module), _approximations(module)
         stage.apply(context, module)
-    return Compiled(emit_tflite(module), module, chosen, approximations, loaded.errors)
+    return Compiled(emit_tflite(module) if has_npu else b"", module, chosen, approximations, loaded.errors)
 
 
 def _approximations(module: ModuleOp) -> list[Approximation]:
