@@ -21,13 +21,14 @@ from tests.support.random_builds import Build, check, features, random_build
 from tests.support.random_graphs import random_graph
 
 
-def judge(command: str, build: Build) -> None:
+def objection(command: str, build: Build) -> str | None:
+    """What an outside check has against a file, if anything."""
     with tempfile.TemporaryDirectory() as folder:
         compiled, original = Path(folder, "compiled.tflite"), Path(folder, "original.tflite")
         compiled.write_bytes(build.compiled.data)
         original.write_bytes(build.model)
         verdict = subprocess.run([*shlex.split(command), compiled, original], capture_output=True, text=True)
-    assert verdict.returncode == 0, f"the judge says: {verdict.stdout or verdict.stderr}"
+    return " ".join((verdict.stdout + verdict.stderr).split()) if verdict.returncode else None
 
 
 def describe(error: Exception) -> str:
@@ -45,13 +46,11 @@ def main() -> int:
         "--judge", metavar="COMMAND", help="a further check, given the compiled and original files"
     )
     arguments = parser.parse_args()
-    exercised, failures = Counter[str](), 0
+    exercised, failures, objections = Counter[str](), 0, 0
     for seed in range(arguments.first, arguments.first + arguments.count):
         try:
             build = random_build(seed)
             outputs = check(build)
-            if arguments.judge:
-                judge(arguments.judge, build)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {describe(error)}", flush=True)
@@ -59,14 +58,19 @@ def main() -> int:
                 arguments.keep.mkdir(parents=True, exist_ok=True)
                 (arguments.keep / f"{seed}.tflite").write_bytes(random_graph(seed))
         else:
+            if arguments.judge and (said := objection(arguments.judge, build)):
+                objections += 1
+                print(f"seed {seed}: the judge says: {said}", flush=True)
             exercised.update(features(build))
             exercised["an output with 32 or more distinct values"] += any(
                 len(np.unique(y)) >= 32 for y in outputs
             )
     print(f"{arguments.count - failures} of {arguments.count} graphs are bit-exact and within budget")
+    if arguments.judge:
+        print(f"The judge objects to {objections} of them")
     for feature, count in sorted(exercised.items()):
         print(f"{count:6}  {feature}")
-    return int(failures > 0)
+    return int(failures + objections > 0)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 import rabbet
 from rabbet.dialects.cascade.plan import Fetch, Layout, Memory
@@ -38,8 +39,10 @@ class Build:
 def random_build(seed):
     rng, model = random.Random(f"system {seed}"), random_graph(seed)
     target = load_target(rng.choice(VARIANTS))
-    modes = [MemoryMode.SRAM_ONLY, *[MemoryMode.SHARED_SRAM] * 3]
-    target = in_mode(target, rng.choice(modes + [MemoryMode.DEDICATED_SRAM] * 5 * (target.npu.product == 65)))
+    [mode] = rng.choices(list(MemoryMode), (1, 5, 1) if target.npu.product == 55 else (1, 3, 5))
+    if mode == MemoryMode.DEDICATED_SRAM:  # a U55 needs a second RAM where its flash is
+        target = replace(target, devices={n: replace(d, writable=True) for n, d in target.devices.items()})
+    target = in_mode(target, mode)
     optimize = rng.choice(["speed", "speed", "memory"])
     tensors = [tensor for tensor in read_model(model).tensors if tensor.data is None]
     largest = max(math.prod(tensor.shape) * dtype_of(tensor.type).itemsize for tensor in tensors)

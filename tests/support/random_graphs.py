@@ -96,6 +96,12 @@ class Grower:
             self.transposed_conv: 1,
             self.transpose: 1,
             self.reshape: 1,
+            self.subsample: 1,
+            self.shuffle_unit: 1,
+            self.rearrange: 1,
+            self.grouped_conv: 1,
+            self.prelu: 1,
+            self.reduce: 1,
             self.on_cpu: 1,
         }
         length = self.random.randint(3, 10)
@@ -247,6 +253,50 @@ class Grower:
     def reshape(self, x):
         _, height, width, depth = self.net.shape(x)
         return self.net.reshape(x, self.pick((1, width, height, depth), (1, 1, height * width, depth)))
+
+    def subsample(self, x):
+        whole = self.net.shape(x)
+        steps = 1, self.pick(1, 2, 3), self.pick(1, 2), self.pick(1, 1, 2)
+        starts = [self.random.randrange(min(step, size)) for step, size in zip(steps, whole, strict=True)]
+        shape = [len(range(*bounds)) for bounds in zip(starts, whole, steps, strict=True)]
+        return self.net.op(
+            "STRIDED_SLICE", [x, *map(self.net.integers, (starts, whole, steps))], shape, BeginMask=0
+        )
+
+    def shuffle_unit(self, x):
+        """ShuffleNetV2's block: half of the channels pass by, and the halves are then interleaved."""
+        net, (*pixels, depth) = self.net, self.net.shape(x)
+        if depth % 2:
+            return x
+        kept, worked = (net.slice(x, (0, 0, 0, at), (*pixels, depth // 2)) for at in (0, depth // 2))
+        halves = net.reshape(net.concat([kept, net.depthwise(worked)], 3), (1, -1, 2, depth // 2))
+        return net.reshape(net.transpose(halves, (0, 1, 3, 2)), (*pixels, depth))
+
+    def rearrange(self, x):
+        _, height, width, depth = self.net.shape(x)
+        if self.dtype == np.int16:  # neither reference has these kernels
+            return x
+        if depth % 4 == 0 and self.chance(0.6):
+            return self.net.op("DEPTH_TO_SPACE", [x], (1, height * 2, width * 2, depth // 4), BlockSize=2)
+        if height % 2 == width % 2 == 0:
+            return self.net.op("SPACE_TO_DEPTH", [x], (1, height // 2, width // 2, depth * 4), BlockSize=2)
+        return x
+
+    def grouped_conv(self, x):
+        groups = self.pick(2, 3, 4)
+        if self.net.shape(x)[3] % groups:
+            return x
+        return self.net.conv(x, groups * max(self.channels(x) // groups, 1), groups=groups, **self.window(x))
+
+    def prelu(self, x):
+        net = self.net
+        slopes = net.constant((1, 1, net.shape(x)[3]), net.new_element(1.0, f"{self.dtype.kind}1"))
+        return net.op("PRELU", [x, slopes], None, net.new_element(net.span(x)))
+
+    def reduce(self, x):
+        """A statistic along one axis, taken away from each element."""
+        statistic = self.net.reduce(self.pick("MEAN", "REDUCE_MAX"), x, [self.pick(1, 2, 3)], keep=True)
+        return self.net.binary("SUB", x, statistic)
 
     def on_cpu(self, x):
         """Float arithmetic, which no Ethos-U has. Its input is mixed in, so no table can stand for it."""
