@@ -20,6 +20,7 @@ from rabbet.dialects.ethosu.operations import SHRAM, Span, Transfer
 from rabbet.dialects.ethosu.ops import KernelOp, StreamOp, TransferOp
 from rabbet.dialects.ethosu.shram import TABLE_SLOT_BYTES, table_offset
 from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.liveness import row_axis
 from rabbet.dialects.mem.ops import ComputeOp, ConstantOp, DefineOp, PortOp, StorageOp, ViewOp, owner_of
 from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.base import layer_name
@@ -136,12 +137,14 @@ class _Lowering:
 
 def _runs(op: StartOp) -> Iterator[tuple[int, int, int]]:
     """A copy of rows as offsets in its two buffers and a length. It breaks where either ring wraps."""
-    ends, (_, (row, stop), *rest) = (type_of(op.source), type_of(op.destination)), op.part.box
-    if any(end.held[2:] != end.shape[2:] for end in ends) or tuple(rest) != whole(ends[0].shape[2:]):
+    ends, box = (type_of(op.source), type_of(op.destination)), op.part.box
+    axis = row_axis(ends[0].shape)
+    if axis is None or any(whole(end.held[axis + 1 :]) != box[axis + 1 :] for end in ends):
         raise RabbetError("its loads and stores must be of whole rows on an Ethos-U", layer_name(op))
+    (row, stop), pitch = box[axis], ends[0].strides[axis]
     while row < stop:
-        (read, written), pitch = (row % end.held[1] for end in ends), ends[0].strides[1]
-        rows = min(stop - row, ends[0].held[1] - read, ends[1].held[1] - written)
+        read, written = (row % end.held[axis] for end in ends)
+        rows = min(stop - row, ends[0].held[axis] - read, ends[1].held[axis] - written)
         yield read * pitch, written * pitch, rows * pitch
         row += rows
 

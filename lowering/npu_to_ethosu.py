@@ -75,7 +75,7 @@ class NpuToEthosu(ModulePass):
         stages: list[tuple[ModulePass, bool]] = [
             (CanonicalizeNpu(), False),
             *((rewrite, was_applied(module, rewrite)) for rewrite in rewrites),
-            (LegalizeEthosu(self.allow_approximate), False),
+            (legalize := LegalizeEthosu(self.allow_approximate), was_applied(module, legalize)),
             (FormLayers(), has(LayerOp)),
             (OrderLayers(), was_applied(module, OrderLayers())),
             (scheduler, any(isinstance(op, LayerOp) and op.plan for op in ops)),

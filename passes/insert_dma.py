@@ -16,7 +16,7 @@ from rabbet.dialects.boxes import extent
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp, reserved_in
 from rabbet.dialects.mem.buffers import Storage, buffer_type, bytes_held, type_of
-from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp
+from rabbet.dialects.mem.ops import AllocOp, ComputeOp, DefineOp, Tile
 from rabbet.dialects.mem.pools import PoolOp, lifetimes_in
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
@@ -55,8 +55,8 @@ def _insert_copies(block: Block, target: Target) -> None:
         if isinstance(op, ReserveOp):
             Rewriter.erase_op(op)
     starts = [_start(copy, tiles) for copy in copies]
-    for copy, start in zip(copies, starts, strict=True):
-        Rewriter.insert_op(WaitOp(start.token), InsertPoint.before(tiles[copy.uses[0]]))
+    for copy, pieces in zip(copies, starts, strict=True):
+        Rewriter.insert_op([WaitOp(start.token) for start in pieces], InsertPoint.before(tiles[copy.uses[0]]))
     Rewriter.insert_op(PoolOp(Memory.TABLES, table_capacity(target)), InsertPoint.at_start(block))
 
 
@@ -99,14 +99,19 @@ def _tasks(tiles: list[ComputeOp | StartOp], target: Target) -> list[Task | Move
     return [move(op) if isinstance(op, StartOp) else None if op.definition.cpu else task(op) for op in tiles]
 
 
-def _start(copy: Copy, tiles: list[ComputeOp | StartOp]) -> StartOp:
+def _start(copy: Copy, tiles: list[ComputeOp | StartOp]) -> list[StartOp]:
     source = copy.parameter.key
     assert isinstance(source, SSAValue)
     destination = AllocOp(buffer_type(type_of(source).tensor, Storage(copy.memory)))
     destination.place(copy.offset)
-    start = StartOp(source, destination.buffer)
-    start.location = destination.location = tiles[copy.uses[0]].location
-    Rewriter.insert_op([destination, start], InsertPoint.before(tiles[copy.start]))
+    destination.location, starts = tiles[copy.uses[0]].location, []
+    Rewriter.insert_op(destination, InsertPoint.before(tiles[copy.pieces[0].tile]))
+    for tile, low, high in copy.pieces:
+        starts.append(
+            StartOp(source, destination.buffer, Tile(((low, high),)) if len(copy.pieces) > 1 else None)
+        )
+        starts[-1].location = destination.location
+        Rewriter.insert_op(starts[-1], InsertPoint.before(tiles[tile]))
     for use in copy.uses:
         tiles[use].operands[tiles[use].operands.index(source)] = destination.buffer
-    return start
+    return starts

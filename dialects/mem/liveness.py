@@ -28,11 +28,17 @@ class Touch(NamedTuple):
 
 
 def touched_bytes(shape: Shape, held: Shape, size: int, box: Box) -> tuple[int, int]:
-    """A range of bytes around a box: its rows, if the buffer holds one whole image."""
-    if held != shape or len(shape) != 4 or shape[0] != 1:
+    """A range of bytes around a box: its rows in a whole image, or its elements in a whole vector."""
+    axis = row_axis(shape)
+    if held != shape or axis is None:
         return 0, size
-    row = size // shape[1]
-    return box[1][0] * row, box[1][1] * row
+    row = size // shape[axis]
+    return box[axis][0] * row, box[axis][1] * row
+
+
+def row_axis(shape: Shape) -> int | None:
+    """The axis along which a buffer fills, where that is known."""
+    return 0 if len(shape) == 1 else 1 if len(shape) == 4 and shape[0] == 1 else None
 
 
 @dataclass(frozen=True)

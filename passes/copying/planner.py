@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from functools import cache
 from itertools import accumulate, groupby
 
 from rabbet.dialects.cascade.plan import Fetch, Memory
-from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.errors import RabbetError
 from rabbet.passes.copying.room import Rectangle, Room
-from rabbet.passes.copying.tasks import Copy, Move, Task, wanted_copies
+from rabbet.passes.copying.spots import Spots
+from rabbet.passes.copying.tasks import Copy, Move, Piece, Task, wanted_copies
 from rabbet.targets.backends import table_capacity
 from rabbet.targets.description import Target
 from rabbet.targets.timeline import Event, Timeline
 
 COPY_COMMAND_BYTES = 32
 """About what it takes to start a copy and wait for it."""
+SMALLEST_PIECE = 512
+"""Less than this is not worth a transfer of its own."""
 
 
 def plan_copies(
@@ -50,10 +51,10 @@ class _Planner:
         destroyed = [
             Rectangle(0, size, tile, tile) for tile, task in self.tasks.items() if task.destroys_tables
         ]
-        self.rooms = {target.budgeted: room, Memory.TABLES: Room(size, destroyed)}
-        self.reserved, self.residents = reserved, list[Copy]()
+        self.spots = {target.budgeted: Spots(room, reserved), Memory.TABLES: Spots(Room(size, destroyed))}
         self.queue = deque(wanted_copies(self.tasks, target, size))
-        self._reservation = cache(self._find_reservation)
+        self.started = 0
+        """Transfers since the last kernel."""
         self.made: list[Copy] = []
         self.awaited: dict[int, list[Event]] = defaultdict(list)
         self.copied: set[int] = set()
@@ -61,9 +62,8 @@ class _Planner:
         self.earliest = dict(zip(steps, accumulate(durations, initial=0.0), strict=False))
 
     def run(self) -> float:
-        started = 0
         for tile, step in self.steps.items():
-            while isinstance(step, Task) and self.queue and self._decide(self.queue[0], tile):
+            while isinstance(step, Task) and self.queue and self._advance(self.queue[0], tile):
                 self.queue.popleft()
             for event in self.awaited.pop(tile, ()):
                 self.timeline.wait(event)
@@ -71,8 +71,8 @@ class _Planner:
                 self._move(step)
                 continue
             compute, traffic, drain = self._demand(tile, tile in self.copied)
-            traffic[self.target.roles.constants] += COPY_COMMAND_BYTES * (len(self.made) - started)
-            started = len(self.made)
+            traffic[self.target.roles.constants] += COPY_COMMAND_BYTES * self.started
+            self.started = 0
             self.timeline.kernel(compute, traffic, drain)
         return self.timeline.finish()
 
@@ -81,25 +81,51 @@ class _Planner:
         source, destination = map(self.target.device_name, (move.source, move.destination))
         self.awaited[move.awaited_after + 1].append(self.timeline.transfer(move.size, source, destination))
 
-    def _decide(self, copy: Copy, tile: int) -> bool:
-        """Starts or drops a copy before a tile, or returns False to put the decision off."""
-        first, timeline = copy.uses[0], self.timeline
-        # Issue must not stall while the accelerator is idle, unless that waits for a copy anyway.
-        patience = max([timeline.kernels_end, *(event.end for event in self.awaited.get(tile, ()))])
-        if first > tile and not timeline.can_transfer_by(patience):
-            return False
+    def _advance(self, copy: Copy, tile: int) -> bool:
+        """Starts what it can of a copy before a tile. Returns whether the copy is under way or dropped."""
+        due, spots, everything = copy.uses[0] == tile, self.spots[copy.memory], range(copy.parameter.size)
         optional = copy.memory != Memory.TABLES and self.target.computes_in_arena
-        if optional and not self._pays(copy, tile):
+        if not (due or self._dma_is_ready(tile)):
+            return False
+        if optional and not copy.pieces and not self._pays(copy, tile):
             return True
-        # The tile before is still running, so taking its bytes means waiting for it.
-        for busy_from in (tile - 1, tile) if first == tile else (tile - 1,):
-            if (offset := self._find(copy, busy_from)) is not None:
-                timeline.wait_kernels(tile - busy_from)
-                self._start(copy, tile, offset)
-                return True
-        if first == tile and not optional:
-            raise RabbetError(f"the schedule leaves no room for {copy.parameter.size} bytes of weights")
-        return first == tile or (optional and self._find(copy, first) is None)
+        if copy.offset < 0:
+            if (offset := spots.soonest(copy, tile - 1)) is None:
+                if optional:
+                    return True
+                raise RabbetError(f"the schedule leaves no room for {copy.parameter.size} bytes of weights")
+            copy.offset = offset
+
+        vacant = spots.vacant(copy, tile - 1)
+        for part in copy.missing(vacant):
+            worthwhile = vacant == everything or (optional and len(part) >= SMALLEST_PIECE)
+            if worthwhile and (due or self._dma_is_ready(tile)):
+                self._start(copy, tile, part)
+        if due and copy.missing(everything):
+            self.timeline.wait_kernels(0)  # the tile before is still using the rest
+            for part in copy.missing(everything):
+                self._start(copy, tile, part)
+        if copy.missing(everything):
+            return False
+        spots.take(copy)
+        self.made.append(copy)
+        if copy.memory != Memory.TABLES:
+            self.copied.update(copy.uses)
+        return True
+
+    def _dma_is_ready(self, tile: int) -> bool:
+        """Issue must not stall while the accelerator is idle, unless that waits for a copy anyway."""
+        awaited = (event.end for event in self.awaited.get(tile, ()))
+        return self.timeline.can_transfer_by(max([self.timeline.kernels_end, *awaited]))
+
+    def _start(self, copy: Copy, tile: int, part: range) -> None:
+        self.timeline.wait_kernels(1)
+        destination = None if copy.memory == Memory.TABLES else self.target.device_name(copy.memory)
+        self.awaited[copy.uses[0]].append(
+            self.timeline.transfer(len(part), self.target.roles.constants, destination)
+        )
+        copy.pieces.append(Piece(tile, part.start, part.stop))
+        self.started += 1
 
     def _pays(self, copy: Copy, tile: int) -> bool:
         first, size = copy.uses[0], copy.parameter.size
@@ -112,48 +138,6 @@ class _Planner:
         saved = sum(self._duration(use, copied=False) - self._duration(use, copied=True) for use in copy.uses)
         # Time in which the constant memory would idle is worth using even if this tile gains nothing.
         return saved > max(moving - idle, 0) + overhead or min(idle, moving) > 2 * overhead
-
-    def _find(self, copy: Copy, busy_from: int) -> int | None:
-        room, size, (first, last) = (
-            self.rooms[copy.memory],
-            copy.parameter.size,
-            (copy.uses[0], copy.uses[-1]),
-        )
-        if copy.memory == Memory.TABLES:
-            return room.find(size, size, busy_from, last)
-        if not copy.is_resident:
-            return room.find(size, ALIGNMENT, busy_from, last)
-        # Residents fill their reservation from the top down, lest an early one split it.
-        if (reservation := self._reservation(first)) is None:
-            return room.find(size, ALIGNMENT, busy_from, last)
-        inside = (r.offset for r in self.residents if r.uses[-1] >= first and reservation.low <= r.offset)
-        top = min(*inside, reservation.high, room.capacity)
-        offset = (top - size) // ALIGNMENT * ALIGNMENT
-        if room.is_free(Rectangle(offset, top, busy_from, last)):
-            return offset
-        return room.find(size, ALIGNMENT, busy_from, last, [reservation] if busy_from < first else [])
-
-    def _find_reservation(self, tile: int) -> Rectangle | None:
-        """Where allocation has left room for the weights of a tile and its neighbours."""
-        first = last = tile
-        while first and self.reserved[first - 1] == self.reserved[tile]:
-            first -= 1
-        while last + 1 < len(self.reserved) and self.reserved[last + 1] == self.reserved[tile]:
-            last += 1
-        return self.rooms[self.target.budgeted].highest_gap(self.reserved[tile], first, last)
-
-    def _start(self, copy: Copy, tile: int, offset: int) -> None:
-        first, size = copy.uses[0], copy.parameter.size
-        copy.start, copy.offset = tile, offset
-        self.rooms[copy.memory].take(Rectangle(offset, offset + size, tile, copy.uses[-1]))
-        destination = None
-        if copy.memory != Memory.TABLES:
-            destination = self.target.device_name(copy.memory)
-            self.copied.update(copy.uses)
-        if copy.is_resident:
-            self.residents = [resident for resident in self.residents if resident.uses[-1] >= tile] + [copy]
-        self.awaited[first].append(self.timeline.transfer(size, self.target.roles.constants, destination))
-        self.made.append(copy)
 
     def _demand(self, tile: int, copied: bool) -> tuple[float, dict[str, float], float]:
         task = self.tasks[tile]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
+from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.mem.liveness import Lifetime
 
 STAIRS = 8
@@ -47,11 +48,16 @@ class Room:
         """Copies are taken in order of their first tile."""
         self._copies = [r for r in self._copies if r.last >= rectangle.first - 1] + [rectangle]
 
-    def is_free(self, wanted: Rectangle) -> bool:
-        clear = all(
-            r.high <= wanted.low or wanted.high <= r.low for r in self._during(wanted.first, wanted.last)
+    def free_within(self, wanted: Rectangle) -> list[Rectangle]:
+        gaps = self._gaps(self._during(wanted.first, wanted.last))
+        parts = (
+            (round_up(max(below.high, wanted.low), ALIGNMENT), min(above.low, wanted.high))
+            for below, above in gaps
         )
-        return clear and wanted.low >= 0
+        aligned = (
+            (low, high if high == wanted.high else high // ALIGNMENT * ALIGNMENT) for low, high in parts
+        )
+        return [wanted._replace(low=low, high=high) for low, high in aligned if low < high]
 
     def find(
         self, size: int, alignment: int, first: int, last: int, avoid: Sequence[Rectangle] = ()

@@ -56,15 +56,29 @@ class TaskMaker(NamedTuple):
         return Task(streamed, copied, self.plan.weights, weights, table, self.model.destroys_tables)
 
 
+class Piece(NamedTuple):
+    """Bytes of a copy that start on their way before a tile."""
+
+    tile: int
+    start: int
+    stop: int
+
+
 @dataclass
 class Copy:
     parameter: Parameter
     memory: Memory
     uses: list[int] = field(default_factory=list)
     """The tiles that read it."""
-    start: int = -1
-    """The tile before which it starts."""
     offset: int = -1
+    pieces: list[Piece] = field(default_factory=list)
+
+    def missing(self, vacant: range) -> list[range]:
+        """Of a range of its bytes that includes those under way, the others."""
+        if not self.pieces:
+            return [vacant] if vacant else []
+        low, high = min(piece.start for piece in self.pieces), max(piece.stop for piece in self.pieces)
+        return [part for part in (range(vacant.start, low), range(high, vacant.stop)) if part]
 
     @property
     def is_resident(self) -> bool:

@@ -8,6 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from rabbet.passes.applied import note_applied
 from rabbet.passes.canonicalize_npu.movement import DropIdleMove, MergeReshapes
 from rabbet.passes.legalize_ethosu import (
     approximations,
@@ -52,3 +53,4 @@ class LegalizeEthosu(ModulePass):
             backwards=True,
         )
         apply_patterns(op, MergeReshapes(), DropIdleMove(), LookUpBeforeReshape())
+        note_applied(op, self)

@@ -29,8 +29,6 @@ class Load(NamedTuple):
     copied: Array
     upfront: Array
     """Of `copied`, what must have arrived before the work can go on."""
-    piece: Array
-    """The first copy."""
     tail: Array
     """Of `spare`, what comes after the last copy is needed."""
     resident: Array
@@ -45,7 +43,6 @@ class Load(NamedTuple):
             self.spare + earlier.spare,
             self.copied + earlier.copied,
             earlier.upfront + np.maximum(self.upfront - earlier.tail, 0),
-            np.where(earlier.copied > 0, earlier.piece, self.piece),
             np.where(self.copied > 0, self.tail, self.spare + earlier.tail),
             self.resident + earlier.resident,
             np.maximum(self.slices, earlier.slices),
@@ -118,7 +115,6 @@ def layer_load(
         spare + waiting,
         once * np.where(copies, passes, keeps),
         (copies | keeps) * once / pieces,
-        (copies | keeps) * piece,
         spare / np.where(copies, pieces * passes, np.where(keeps & (passes == 1), pieces, 1)),
         keeps * (slices.total * SLACK + 3 * ALIGNMENT * pieces),
         copies * fetchings.buffers * (piece * SLACK + 3 * ALIGNMENT),

@@ -38,8 +38,6 @@ class Route:
     cycles: float
     credit: float
     """Bytes of later weights that could have been prefetched by now."""
-    vacant: float
-    """Bytes that were free for them during the last segment."""
     live: dict[int, Keeping]
     previous: Route | None = None
     choice: Choice | None = None
@@ -114,7 +112,7 @@ class Router:
             zip(*map(self.prices.keepings, self.graph.inputs), strict=True) if self.graph.inputs else [()]
         ):
             live = dict(zip(self.graph.inputs, ways, strict=True))
-            yield Route(sum(self._surcharge(*entry) for entry in live.items()), 0, 0, live)
+            yield Route(sum(self._surcharge(*entry) for entry in live.items()), 0, live)
 
     def _bytes(self, root: int, keeping: Keeping) -> int:
         size = round_up(self.graph.tensors[root].size(keeping.storage.layout), ALIGNMENT)
@@ -138,7 +136,7 @@ class Router:
         keepings = keepings if self.thorough or self.graph.tensors[result.root].shared else keepings[:1]
 
         # For each option and each route up to its segment.
-        cycles, credit, vacant, room, main, in_place = known = np.zeros((6, len(joined.owners), width))
+        cycles, credit, room, main, in_place = known = np.zeros((5, len(joined.owners), width))
         cycles[:], limits = np.inf, [budgets[segment.first : last + 1].min() for segment in ending]
         for index, segment in enumerate(ending):
             rows = slice(joined.starts[index], joined.starts[index + 1])
@@ -156,7 +154,6 @@ class Router:
                 figures = (
                     route.cycles + surcharge,
                     route.credit,
-                    route.vacant,
                     limits[index] - escaping - others,
                     size,
                     kind,
@@ -174,10 +171,6 @@ class Router:
             if keeping.staged:
                 free, total = free - joined.store_room, total + joined.store_cycles
             ready = np.clip(free, 0, credit)
-            # Time to spare fills any part of a copy, but room is of use only for whole ones.
-            ready = np.minimum(
-                ready, vacant // np.maximum(options.piece, 1) * options.piece + vacant * (options.piece == 0)
-            )
             late = np.maximum(options.early - ready, 0)
             total = np.where(free < options.staging, np.inf, total + late / self.rate)
             saved = np.maximum(
@@ -194,7 +187,6 @@ class Router:
                     yield Route(
                         total[row, slot],
                         saved[row, slot],
-                        free[row, slot] - options.lasting[row, 0],
                         self._live_after(before, choice),
                         before,
                         choice,

@@ -33,8 +33,6 @@ class Options(NamedTuple):
     copied: Array
     early: Array
     """Bytes that must be prefetched for no copy to be late."""
-    piece: Array
-    """The first copy. Prefetching helps only in whole copies."""
     staging: Array
     lasting: Array
     """Of `staging`, what is still in use at the end."""
@@ -168,7 +166,6 @@ class Segments:
                     load.spare,
                     load.copied,
                     early,
-                    load.piece,
                     staging,
                     load.resident + load.slices / 2,
                     cascade.rings,

@@ -1,0 +1,64 @@
+"""Where in a memory each copy goes."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.passes.copying.room import Rectangle, Room
+from rabbet.passes.copying.tasks import Copy
+
+
+class Spots:
+    """Places copies in the order they are needed, each before the next is looked at."""
+
+    def __init__(self, room: Room, reserved: Sequence[int] = ()) -> None:
+        """`reserved` has, for each tile, the bytes that allocation left for its weights."""
+        self.room, self._reserved = room, reserved
+        self._residents: list[Copy] = []
+        self._reservation = cache(self._find_reservation)
+
+    def soonest(self, copy: Copy, running: int) -> int | None:
+        """The offset at which there is room for a copy soonest, from the tile that is `running` on."""
+        if (offset := self._find(copy, running)) is not None:
+            return offset
+        tiles = range(running + 1, copy.uses[0] + 1)
+        index = bisect_left(tiles, True, key=lambda tile: self._find(copy, tile) is not None)
+        return self._find(copy, tiles[index]) if index < len(tiles) else None
+
+    def vacant(self, copy: Copy, running: int) -> range:
+        """The bytes of a copy whose place is free by now: the most in a row, around any that have come."""
+        wanted = Rectangle(copy.offset, copy.offset + copy.parameter.size, running, copy.uses[-1])
+        stretches = [range(r.low - copy.offset, r.high - copy.offset) for r in self.room.free_within(wanted)]
+        around = [stretch for stretch in stretches if not copy.pieces or copy.pieces[0].start in stretch]
+        return max(around, key=len, default=range(0))
+
+    def take(self, copy: Copy) -> None:
+        self.room.take(
+            Rectangle(copy.offset, copy.offset + copy.parameter.size, copy.pieces[0].tile, copy.uses[-1])
+        )
+        if copy.is_resident:
+            self._residents = [other for other in self._residents if other.uses[-1] >= copy.uses[0]] + [copy]
+
+    def _find(self, copy: Copy, running: int) -> int | None:
+        room, size, first, last = self.room, copy.parameter.size, copy.uses[0], copy.uses[-1]
+        if not copy.is_resident or (reservation := self._reservation(first)) is None:
+            return room.find(size, size if copy.memory == Memory.TABLES else ALIGNMENT, running, last)
+        # Residents fill their reservation from the top down, lest an early one split it.
+        inside = (r.offset for r in self._residents if r.uses[-1] >= first and reservation.low <= r.offset)
+        top = min(*inside, reservation.high, room.capacity)
+        wanted = Rectangle((top - size) // ALIGNMENT * ALIGNMENT, top, running, last)
+        if room.free_within(wanted) == [wanted]:
+            return wanted.low
+        return room.find(size, ALIGNMENT, running, last, [reservation] if running < first else [])
+
+    def _find_reservation(self, tile: int) -> Rectangle | None:
+        reserved, first, last = self._reserved, tile, tile
+        while first and reserved[first - 1] == reserved[tile]:
+            first -= 1
+        while last + 1 < len(reserved) and reserved[last + 1] == reserved[tile]:
+            last += 1
+        return self.room.highest_gap(reserved[tile], first, last)
