@@ -7,21 +7,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rabbet.api.builds import trace
     from rabbet.api.compiling import Compiled, compile
     from rabbet.api.pareto import Point, pareto
+    from rabbet.api.running import Result, run
+    from rabbet.api.traces import compare_traces, read_trace, trace_tables
     from rabbet.errors import RabbetError
+    from rabbet.sim.traces.model import Trace
     from rabbet.tools.banking.api import Banked, bank
 
-__all__ = ["Banked", "Compiled", "Point", "RabbetError", "bank", "compile", "pareto"]
+__all__ = [
+    "Banked",
+    "Compiled",
+    "Point",
+    "RabbetError",
+    "Result",
+    "Trace",
+    "bank",
+    "compare_traces",
+    "compile",
+    "pareto",
+    "read_trace",
+    "run",
+    "trace",
+    "trace_tables",
+]
 
 _MODULES = {
     "Banked": "tools.banking.api",
     "Compiled": "api.compiling",
     "Point": "api.pareto",
     "RabbetError": "errors",
+    "Result": "api.running",
+    "Trace": "sim.traces.model",
     "bank": "tools.banking.api",
+    "compare_traces": "api.traces",
     "compile": "api.compiling",
     "pareto": "api.pareto",
+    "read_trace": "api.traces",
+    "run": "api.running",
+    "trace": "api.builds",
+    "trace_tables": "api.traces",
 }
 
 

@@ -24,15 +24,21 @@ class Batch(NamedTuple):
 
 
 def read_batch(path: Path, ports: Sequence[Port]) -> Batch:
+    return batch_of(read_arrays(path), ports, str(path))
+
+
+def batch_of(named: dict[str, Array], ports: Sequence[Port], source: str) -> Batch:
     """Arrays match inputs by name, or else by position. Arrays beyond those, such as labels, are ignored."""
-    arrays = _matched(read_arrays(path), ports, path)
+    arrays = _matched(named, ports, source)
     stacks = [_stack(array, port) for array, port in zip(arrays, ports, strict=True)]
     counts = {len(stack) for stack in stacks}
     if len(counts) != 1 or 0 in counts:
         sizes = ", ".join(
             f"{len(stack)} for {port.name!r}" for stack, port in zip(stacks, ports, strict=True)
         )
-        raise RabbetError(f"{path} must hold one or more inferences, as many for each input, but has {sizes}")
+        raise RabbetError(
+            f"{source} must hold one or more inferences, as many for each input, but has {sizes}"
+        )
     stacked = any(array.shape != port.shape for array, port in zip(arrays, ports, strict=True))
     return Batch([[stack[run, ...] for stack in stacks] for run in range(counts.pop())], stacked)
 
@@ -48,7 +54,7 @@ def archive(ports: Sequence[Port], arrays: Sequence[Array]) -> bytes:
     return buffer.getvalue()
 
 
-def _matched(arrays: dict[str, Array], ports: Sequence[Port], path: Path) -> list[Array]:
+def _matched(arrays: dict[str, Array], ports: Sequence[Port], source: str) -> list[Array]:
     names = [port.name for port in ports]
     named = [name in arrays for name in names]
     if all(named) and len(set(names)) == len(names):
@@ -56,7 +62,7 @@ def _matched(arrays: dict[str, Array], ports: Sequence[Port], path: Path) -> lis
     # By position, an array that bears one input's name must not go to another.
     misplaced = any(key in names and key != name for key, name in zip(arrays, names, strict=False))
     if len(arrays) < len(names) or misplaced or (any(named) and len(arrays) > len(names)):
-        raise RabbetError(f"{path} holds the arrays {list(arrays)}, but the model's inputs are {names}")
+        raise RabbetError(f"{source} holds the arrays {list(arrays)}, but the model's inputs are {names}")
     return list(arrays.values())[: len(names)]
 
 

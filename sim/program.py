@@ -66,9 +66,7 @@ class Program:
         self.partitions: list[Partition] = []
         self.cpu_operators: list[str] = []
         scratch = {index for call in calls for index in call.inputs[1 + SCRATCH : 2 + FAST_SCRATCH]}
-        self._states = [
-            i for i, tensor in enumerate(model.tensors) if tensor.is_variable and i not in scratch
-        ]
+        self.states = [i for i, tensor in enumerate(model.tensors) if tensor.is_variable and i not in scratch]
         self._variables: dict[str, Array] = {}
         self._steps: list[Stream | Builtin | VariableAccess] = []
 
@@ -94,7 +92,7 @@ class Program:
 
     def reset(self) -> None:
         self._variables.clear()
-        for index in self._states:
+        for index in self.states:
             self.tensors.clear(index)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

@@ -14,6 +14,7 @@ COMMANDS = {
     "compile": "compile a model for a target",
     "pareto": "list the schedules that trade SRAM against cycles",
     "run": "simulate a compiled model, and check it against the original",
+    "trace": "analyse a trace, or compare two",
     "bank": "find a conflict-free banking for a memory",
     "targets": "list the built-in targets, or print one to copy and edit",
 }

@@ -13,12 +13,9 @@ from rabbet.passes.banking.fixed import Stalls, unpadded
 from rabbet.passes.banking.solution import Solution
 from rabbet.sim.nests.clock import Conflicts
 from rabbet.tools.banking.witnesses import served_by
+from rabbet.tools.text import aligned, printable
 
 MOST_LISTED = 8
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def summary(solutions: Sequence[Solution]) -> str:
@@ -35,10 +32,10 @@ def summary(solutions: Sequence[Solution]) -> str:
             "est. LUTs",
             "bank",
         ]
-        sections.append(_table(header, [_free_row(solution) for solution in free], numeric={1, 2, 5, 6, 7}))
+        sections.append(aligned(header, [_free_row(solution) for solution in free], numeric={1, 2, 5, 6, 7}))
     if fixed := [solution for solution in solutions if solution.stalls]:
         header = ["memory", "predicted stalls", "once padded", "extra bytes", "padding", "bank"]
-        sections.append(_table(header, [_fixed_row(solution) for solution in fixed], numeric={1, 2, 3}))
+        sections.append(aligned(header, [_fixed_row(solution) for solution in fixed], numeric={1, 2, 3}))
     for solution in solutions:
         if notes := list(_notes(solution)):
             sections.append("\n  ".join(map(printable, [f"{solution.problem.name}:", *notes])))
@@ -51,7 +48,7 @@ def conflicts_table(counts: Sequence[tuple[str, Conflicts, Conflicts]]) -> str:
         [name, *(f"{n:,}" for n in (flat.accesses, flat.conflicts, banked.conflicts, banked.stalls))]
         for name, flat, banked in counts
     ]
-    return "Interpreted on random inputs: the results match before and after.\n" + _table(
+    return "Interpreted on random inputs: the results match before and after.\n" + aligned(
         header, rows, {1, 2, 3, 4}
     )
 
@@ -112,14 +109,3 @@ def _notes(solution: Solution) -> Iterator[str]:
     yield from solution.reasons
     if solution.problem.widened and solution.banks > 1:
         yield f"{WIDENED}, so the program may need less"
-
-
-def _table(header: list[str], rows: list[list[str]], numeric: set[int]) -> str:
-    cells = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            (cell.rjust if n in numeric else cell.ljust)(widths[n]) for n, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )

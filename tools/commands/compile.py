@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from rabbet.api.compiling import Compiled, compile
+from rabbet.api.layer_maps import LayerMap, map_beside
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.tools.arguments import parse_count
@@ -34,8 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    build(arguments)
+    compiled, output = build(arguments), _output(arguments)
+    if arguments.emit == "tflite" and output.is_file() and not output.is_symlink():  # such as /dev/stdout
+        write_whole(map_beside(output), LayerMap.of(compiled).to_json())
     return 0
+
+
+def _output(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.output or f"{arguments.model.stem}_rabbet.{SUFFIXES[arguments.emit]}")
 
 
 def build(arguments: argparse.Namespace) -> Compiled:
@@ -44,7 +51,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
         arguments.usage_error("--max-cycles goes with --optimize memory")
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
-    output = arguments.output or Path(f"{arguments.model.stem}_rabbet.{SUFFIXES[arguments.emit]}")
+    output = _output(arguments)
     if arguments.model.resolve() in {path.resolve() for path in (output, arguments.save_schedule) if path}:
         raise RabbetError(f"the output would overwrite the model {arguments.model}")
     with status_line():

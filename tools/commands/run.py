@@ -10,20 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
-from rich.console import Console
-from rich.progress import track
 
-from rabbet.dialects.ethosu.operations import Instruction, Kernel, Transfer
+from rabbet.api.builds import Build
+from rabbet.api.running import CHECK_RUNS, Result, run
+from rabbet.dialects.ethosu.operations import Kernel, Transfer
 from rabbet.dialects.npu.types import Array
-from rabbet.sim.arrays import Batch, archive, read_batch
-from rabbet.sim.check import Comparison, check
+from rabbet.sim.arrays import archive
+from rabbet.sim.check import Comparison
 from rabbet.sim.program import Program
-from rabbet.sim.samples import sample_runs
-from rabbet.targets.description import Target, load_target
+from rabbet.sim.traces.ethosu.recording import kind_of
+from rabbet.sim.traces.files import encode_trace
+from rabbet.targets.description import Target
 from rabbet.tools.files import write_whole
+from rabbet.tools.status import status_line
+from rabbet.tools.text import printable
 
-_CHECK_RUNS = 4
 _SHOWN_VALUES = 12
 
 
@@ -38,29 +39,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runs",
         type=int,
         metavar="N",
-        help=f"random inputs to run (default: 1, or {_CHECK_RUNS} with --check)",
+        help=f"random inputs to run (default: 1, or {CHECK_RUNS} with --check)",
     )
     add("--seed", type=int, metavar="N", help="seeds the random inputs (default: 0)")
     add("--json", action="store_true", help="print the results as JSON")
 
+    add = parser.add_argument_group("looking inside").add_argument
+    add(
+        "--trace", type=Path, metavar="T.json", help="record each instruction, for `rabbet trace` or Perfetto"
+    )
+    add(
+        "--model",
+        type=Path,
+        metavar="MODEL",
+        help="the original, to name layers by (default: that of --check)",
+    )
+    add(
+        "--layers",
+        type=Path,
+        metavar="FILE",
+        help="a layer map or Vela's debug database (default: the .layers.json beside ARTIFACT)",
+    )
+
 
 def main(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
-    program = Program(arguments.artifact.read_bytes())
-    target = load_target(arguments.target) if arguments.target else program.default_target()
-    estimate = _estimate(program, target) if target else None
-    if arguments.input:
-        batch = read_batch(arguments.input, program.inputs)
-    else:
-        count = arguments.runs or (_CHECK_RUNS if arguments.check else 1)
-        batch = Batch(sample_runs(program.inputs, count, arguments.seed or 0), stacked=count > 1)
-    results = [program.run(run) for run in _Tracked(batch.runs, "simulating")]
-    outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*results, strict=True)]
-    checks = check(program, arguments.check, _Tracked(batch.runs, "checking")) if arguments.check else []
-    if arguments.output:
-        write_whole(arguments.output, archive(program.outputs, outputs))
+    build = Build(arguments.artifact, arguments.target, arguments.model or arguments.check, arguments.layers)
+    program = build.program
+    estimate = _estimate(program, build.target) if build.target else None
+    with status_line():
+        result = run(
+            build, arguments.input, check=arguments.check, runs=arguments.runs, seed=arguments.seed or 0
+        )
+        files = _files(arguments, build, result)
+    for path, data in files.items():
+        write_whole(path, data)
+    checks = result.checks
     report = {
-        "runs": len(batch.runs),
+        "runs": len(result.inferences),
         "outputs": [
             {"name": port.name, "dtype": str(port.dtype), "shape": list(port.shape)}
             for port in program.outputs
@@ -68,9 +84,9 @@ def main(arguments: argparse.Namespace) -> int:
         "cpu_operators": program.cpu_operators,
         "estimate": estimate,
         "checks": [msgspec.structs.asdict(entry) | {"passed": entry.passed} for entry in checks],
-        "passed": all(entry.passed for entry in checks) if arguments.check else None,
+        "passed": result.passed,
     }
-    lines = _summary(program, results, estimate, checks)
+    lines = _summary(program, result.inferences, estimate, checks)
     print(json.dumps(report, indent=2) if arguments.json else "\n".join(lines))
     return int(report["passed"] is False)
 
@@ -82,22 +98,27 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         arguments.usage_error("--runs must be at least 1")
     if (arguments.seed or 0) < 0:
         arguments.usage_error("--seed must not be negative")
-    read = [path.resolve() for path in (arguments.artifact, arguments.input, arguments.check) if path]
-    if arguments.output and arguments.output.resolve() in read:
-        arguments.usage_error(f"--output would overwrite {arguments.output}, which this command reads")
+    if (arguments.model or arguments.layers) and not arguments.trace:
+        arguments.usage_error("--model and --layers name the layers of a --trace")
+    read = (arguments.artifact, arguments.input, arguments.check, arguments.model, arguments.layers)
+    taken = {path.resolve(): "reads" for path in read if path}
+    for option in ("output", "trace"):
+        if path := getattr(arguments, option):
+            if use := taken.get(path.resolve()):
+                arguments.usage_error(f"--{option} would overwrite {path}, which this command {use}")
+            taken[path.resolve()] = f"writes for --{option}"
 
 
-class _Tracked(list[list[Array]]):
-    """Inferences that show a progress bar on a terminal whenever they are gone through."""
-
-    def __init__(self, runs: list[list[Array]], activity: str) -> None:
-        super().__init__(runs)
-        self._activity = activity
-
-    def __iter__(self) -> Iterator[list[Array]]:
-        console, hidden = Console(stderr=True), not sys.stderr.isatty()
-        runs = super().__iter__()
-        return iter(track(runs, self._activity, len(self), console=console, transient=True, disable=hidden))
+def _files(arguments: argparse.Namespace, build: Build, result: Result) -> dict[Path, bytes]:
+    """All are made before any is written, so that a refusal leaves every earlier file as it was."""
+    files = {}
+    if arguments.output:
+        files[arguments.output] = archive(build.program.outputs, result.outputs)
+    if arguments.trace:
+        files[arguments.trace] = encode_trace(build.trace)
+        for warning in build.trace.setup.warnings:
+            print(f"rabbet: note: {printable(warning)}", file=sys.stderr)
+    return files
 
 
 def _estimate(program: Program, target: Target) -> dict[str, Any]:
@@ -111,7 +132,7 @@ def _estimate(program: Program, target: Target) -> dict[str, Any]:
             {
                 "operator": operator,
                 "offset": entry.offset,
-                "kind": _kind(entry.instruction),
+                "kind": kind_of(entry.instruction),
                 "fetched_bytes": entry.fetched,
                 "issued": round(event.issued),
                 "start": round(event.start),
@@ -120,12 +141,6 @@ def _estimate(program: Program, target: Target) -> dict[str, Any]:
             for (operator, entry), event in zip(commands, timing.events, strict=True)
         ],
     }
-
-
-def _kind(instruction: Instruction) -> str:
-    if isinstance(instruction, Kernel):
-        return instruction.function.kind
-    return "dma" if isinstance(instruction, Transfer) else f"{instruction.unit}_wait"
 
 
 def _summary(

@@ -1,0 +1,131 @@
+"""A compiled model to look into: its program, its target, and the names of its layers."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.api.compiling import Compiled, CpuLayer
+from rabbet.api.layer_maps import LayerMap, map_beside
+from rabbet.api.loading import TargetChoice
+from rabbet.dialects.ethosu.operations import Kernel
+from rabbet.dialects.npu.recipe import Recipe
+from rabbet.errors import RabbetError
+from rabbet.frontend.mlir import parse_ir
+from rabbet.lowering.ethosu_to_tflite import OPERATOR
+from rabbet.passes.preparation import replay
+from rabbet.sim.oracles.replay import require_same_ends
+from rabbet.sim.program import Program
+from rabbet.sim.traces.ethosu.dataflow import Dataflow
+from rabbet.sim.traces.ethosu.matching import match_layers
+from rabbet.sim.traces.ethosu.naming import name_instructions
+from rabbet.sim.traces.ethosu.recording import record
+from rabbet.sim.traces.ethosu.vela_database import read_vela_database
+from rabbet.sim.traces.model import Trace
+from rabbet.targets.description import Target, load_target
+
+File = str | PathLike[str]
+Artifact = File | bytes | Compiled
+"""A .tflite from rabbet or from Vela, its bytes, or what `compile` returned."""
+
+
+class Build:
+    """A compiled model, with whatever is known of where it came from."""
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        target: TargetChoice = None,
+        model: File | None = None,
+        layers: File | None = None,
+    ) -> None:
+        self.compiled = artifact if isinstance(artifact, Compiled) else None
+        self.path = None if isinstance(artifact, Compiled | bytes) else Path(artifact)
+        self.data = artifact.data if isinstance(artifact, Compiled) else _contents(artifact)
+        self.program = Program(self.data)
+        self.model, self._layers = (Path(file) if file else None for file in (model, layers))
+        self._warnings: list[str] = []
+        if target is None:
+            target = self.compiled.target if self.compiled else self.program.default_target()
+        self.target = target if target is None or isinstance(target, Target) else load_target(str(target))
+
+    @cached_property
+    def flow(self) -> Dataflow:
+        return Dataflow(self.program)
+
+    @cached_property
+    def trace(self) -> Trace:
+        if self.target is None:
+            raise RabbetError("nothing in this model runs on the NPU; name a --target to trace it anyway")
+        trace = record(
+            self.program, self.target, self.flow, name_instructions(self.flow, self._known_layers())
+        )
+        trace.setup.warnings += self._warnings
+        return trace
+
+    @property
+    def cpu_layers(self) -> list[CpuLayer]:
+        """Only the map of a build of rabbet's says why."""
+        if self._map:
+            return self._map.cpu
+        model = self.program.model
+        return [
+            CpuLayer(", ".join(model.tensors[tensor].name for tensor in operator.outputs), operator.title, "")
+            for operator in model.operators
+            if operator.custom_code != OPERATOR
+        ]
+
+    def original(self, model: Path) -> ModuleOp:
+        """A model with the changes that compiling made to it, such as calibration."""
+        if model.suffix.lower() == ".mlir":
+            return parse_ir(model.read_bytes(), str(model))
+        module = replay(model, self.program.recipe or Recipe())
+        require_same_ends(self.program, module)
+        return module
+
+    @cached_property
+    def _map(self) -> LayerMap | None:
+        count = len(self.flow.instructions)
+        if self._layers:
+            return None if _is_xml(self._layers) else LayerMap.read(self._layers, self.data, count)
+        if self.compiled:
+            return LayerMap.of(self.compiled)
+        if self.path and (beside := map_beside(self.path)).is_file():
+            try:
+                return LayerMap.read(beside, self.data, count)
+            except RabbetError as error:
+                self._warnings.append(f"{error}, so it is not used")
+        return None
+
+    def _known_layers(self) -> dict[int, str]:
+        if self._map:
+            return dict(enumerate(self._map.layers()))
+        if self._layers:
+            return read_vela_database(self._layers, self.program)
+        if self.model is None:
+            self._warnings.append(
+                "layers are named by what they compute; --model gives them the model's names"
+            )
+            return {}
+        names, kernels = match_layers(self.flow, self.original(self.model)), self.flow.instructions
+        if unmatched := sum(isinstance(kernel, Kernel) for kernel in kernels) - len(names):
+            self._warnings.append(f"kernels that match no layer of {self.model.name}: {unmatched}")
+        return names
+
+
+def _contents(artifact: File | bytes) -> bytes:
+    return artifact if isinstance(artifact, bytes) else Path(artifact).read_bytes()
+
+
+def _is_xml(path: Path) -> bool:
+    return path.suffix.lower() == ".xml"
+
+
+def trace(
+    artifact: Artifact, target: TargetChoice = None, *, model: File | None = None, layers: File | None = None
+) -> Trace:
+    """The estimated timing of every instruction. The options are those of `rabbet run --trace`."""
+    return Build(artifact, target, model, layers).trace

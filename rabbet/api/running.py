@@ -1,0 +1,84 @@
+"""Simulating a compiled model."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from rabbet.api.builds import Artifact, Build, File
+from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
+from rabbet.sim import check as checking
+from rabbet.sim.arrays import Batch, batch_of, read_batch
+from rabbet.sim.samples import sample_runs
+from rabbet.sim.tensors import Port
+
+CHECK_RUNS = 4
+
+Inputs = File | Array | Sequence[Array] | Mapping[str, Array]
+"""An .npz file, the only input, or the inputs by position or by name. A leading axis counts inferences."""
+
+progress = logging.getLogger("rabbet.progress")
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[Array]
+    """In the model's order, with a leading axis of inferences if the inputs had one."""
+    inferences: list[list[Array]] = field(repr=False)
+    """The outputs of each inference."""
+    checks: list[checking.Comparison]
+
+    @property
+    def passed(self) -> bool | None:
+        """None if nothing was checked."""
+        return all(entry.passed for entry in self.checks) if self.checks else None
+
+
+def run(
+    artifact: Artifact | Build,
+    inputs: Inputs | None = None,
+    *,
+    check: File | None = None,
+    runs: int | None = None,
+    seed: int = 0,
+) -> Result:
+    """Simulates a compiled model on `inputs`, or else on `runs` random ones, as `rabbet run` does."""
+    program = (artifact if isinstance(artifact, Build) else Build(artifact)).program
+    if inputs is not None:
+        batch = _batch(inputs, program.inputs)
+    elif (count := (CHECK_RUNS if check else 1) if runs is None else runs) > 0:
+        batch = Batch(sample_runs(program.inputs, count, seed), stacked=count > 1)
+    else:
+        raise RabbetError(f"runs must be at least 1, not {runs}")
+    results = [program.run(one) for one in _Tracked(batch.runs, "simulating")]
+    outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*results, strict=True)]
+    checks = checking.check(program, Path(check), _Tracked(batch.runs, "checking")) if check else []
+    return Result(outputs, results, checks)
+
+
+def _batch(inputs: Inputs, ports: Sequence[Port]) -> Batch:
+    if isinstance(inputs, str | PathLike):
+        return read_batch(Path(inputs), ports)
+    if not isinstance(inputs, Mapping):
+        arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
+        inputs = {f"inputs[{position}]": array for position, array in enumerate(arrays)}
+    return batch_of({name: np.asarray(array) for name, array in inputs.items()}, ports, "`inputs`")
+
+
+class _Tracked(list[list[Array]]):
+    """Inferences that report progress whenever they are gone through."""
+
+    def __init__(self, runs: list[list[Array]], activity: str) -> None:
+        super().__init__(runs)
+        self._activity = activity
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        for number, inputs in enumerate(super().__iter__(), 1):
+            progress.info("%s inference %d of %d", self._activity, number, len(self))
+            yield inputs

@@ -1,0 +1,49 @@
+"""The tables of `rabbet trace`, as lists of records that `pandas.DataFrame` takes directly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rabbet.errors import RabbetError
+from rabbet.sim.traces import files
+from rabbet.sim.traces.analysis import Analysis
+from rabbet.sim.traces.comparison import Comparison
+from rabbet.sim.traces.hpu.analysis import HpuAnalysis
+from rabbet.sim.traces.model import Table, Trace
+
+Source = Trace | str | PathLike[str]
+Tables = Analysis | Comparison
+
+
+def read_trace(path: str | PathLike[str], clock_mhz: float | None = None) -> Trace:
+    """Reads a file of `rabbet run --trace`, or of an HPU, whose clock is 300 MHz by default."""
+    trace = files.read_trace(Path(path))
+    return Trace(replace(trace.setup, clock_mhz=clock_mhz), trace.steps) if clock_mhz else trace
+
+
+def trace_tables(trace: Source, names: Sequence[str] = ()) -> dict[str, Table]:
+    """The named tables. By default all but the two that list every instruction and every event."""
+    return {name: table() for name, table in choose(analysis_of(trace), names).items()}
+
+
+def compare_traces(before: Source, after: Source, names: Sequence[str] = ()) -> dict[str, Table]:
+    """The named tables of both traces side by side, by default all."""
+    comparison = Comparison(analysis_of(before), analysis_of(after))
+    return {name: table() for name, table in choose(comparison, names).items()}
+
+
+def analysis_of(source: Source) -> Analysis:
+    trace = source if isinstance(source, Trace) else read_trace(source)
+    return HpuAnalysis(trace) if trace.setup.machine == "hpu" else Analysis(trace)
+
+
+def choose(tables: Tables, names: Sequence[str]) -> dict[str, Callable[[], Table]]:
+    known = (*tables.USUAL, *tables.ON_REQUEST)
+    for name in names:
+        if name not in known:
+            raise RabbetError(f"there is no table {name!r} here; there are {', '.join(known)}")
+    return {name: getattr(tables, name) for name in names or tables.USUAL}

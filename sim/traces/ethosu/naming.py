@@ -1,0 +1,73 @@
+"""Layers as the stream alone shows them, and what follows from knowing each kernel's layer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, Kernel, Kind, Transfer
+from rabbet.sim.traces.ethosu.dataflow import Dataflow
+
+
+@dataclass(eq=False)
+class Group:
+    """Kernels that compute the same function of the same producers: the tiles of one layer."""
+
+    name: str
+    feeders: list[Group]
+    kernels: dict[int, Kernel] = field(default_factory=dict)
+    """By instruction. An input of the model or a CPU operator has none."""
+
+
+def group_kernels(flow: Dataflow) -> list[Group]:
+    """In the order that they start, each named by its number and by what it does."""
+    group_of = {actor: Group(outsider.tensor, []) for actor, outsider in flow.outsiders.items()}
+    groups: dict[Hashable, Group] = {}
+    for index, kernel in enumerate(flow.instructions):
+        if not isinstance(kernel, Kernel):
+            continue
+        function = kernel.function
+        if function.kind == Kind.AVG_POOL:  # only its tiles without padding have a scale
+            function = replace(function, ofm_scale=None)
+        feeders = list(dict.fromkeys(group_of[actor] for actor in sorted(flow.producers[index])))
+        key = function, frozenset(feeders)
+        if key not in groups:
+            groups[key] = Group(f"#{len(groups) + 1} {describe_function(kernel)}", feeders)
+        group_of[index] = groups[key]
+        groups[key].kernels[index] = kernel
+    return list(groups.values())
+
+
+def describe_function(kernel: Kernel) -> str:
+    function, words = kernel.function, [str(kernel.function.kind)]
+    if function.kind not in ELEMENTWISE:
+        words.append("{}x{}".format(*function.taps))
+    if function.stride != (1, 1):
+        words.append("stride {}x{}".format(*function.stride))
+    if function.kind in DEPTH_MIXING:
+        words.append(f"of {kernel.ifm_depth} channel{'s' * (kernel.ifm_depth > 1)}")
+    return " ".join(words + ["with table"] * (kernel.table is not None))
+
+
+def name_instructions(flow: Dataflow, known: Mapping[int, str]) -> list[str]:
+    """The layer of every instruction, given those of some.
+
+    A kernel belongs with the other tiles of its function.
+    A transfer belongs to the kernel that first reads it, or else to the one that made its data.
+    A wait belongs to the instruction that it holds up.
+    """
+    names: dict[int, str] = {}
+    for group in group_kernels(flow):
+        name = next((known[index] for index in group.kernels if index in known), group.name)
+        names |= dict.fromkeys(group.kernels, name)
+    names |= known
+    for index, instruction in enumerate(flow.instructions):
+        if isinstance(instruction, Transfer) and index not in names:
+            related = [flow.uses[index].kernel] if index in flow.uses else sorted(flow.producers[index])
+            names[index] = next((names[actor] for actor in related if actor in names), "copy")
+    following = names[max(names)] if names else "wait"
+    for index in reversed(range(len(flow.instructions))):
+        following = names.setdefault(index, following)
+    return [names[index] for index in range(len(flow.instructions))]

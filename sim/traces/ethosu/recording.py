@@ -1,0 +1,162 @@
+"""From the timing model's events to steps that say what each instruction waited for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from rabbet.dialects.ethosu.operations import (
+    CONSTANTS,
+    SHRAM,
+    Instruction,
+    Kernel,
+    Span,
+    Transfer,
+    Unit,
+    Wait,
+)
+from rabbet.sim.program import Partition, Program
+from rabbet.sim.traces.ethosu.dataflow import Dataflow
+from rabbet.sim.traces.ethosu.naming import describe_function
+from rabbet.sim.traces.model import Mark, Setup, Step, Trace
+from rabbet.targets.description import Target
+from rabbet.targets.ethosu.timeline import kernel_floors
+from rabbet.targets.timeline import KERNELS_IN_FLIGHT, Event
+
+NPU, DMA, COMMANDS = "npu", "dma", "commands"
+WEIGHTS = "weights"
+"""The floor that comes of reading each constant once."""
+
+
+def record(program: Program, target: Target, flow: Dataflow, layers: Sequence[str]) -> Trace:
+    """`layers` has a name for each instruction."""
+    recorder, marks = _Recorder(target, flow, layers), []
+    partitions = {partition.operator: partition for partition in program.partitions}
+    for index, operator in enumerate(program.model.operators):
+        if index in partitions:
+            recorder.add_stream(partitions[index])
+        else:
+            marks.append(Mark(recorder.cycles, "cpu", recorder.calls, operator.title))
+    setup = Setup(
+        machine="ethos-u",
+        target=target.name,
+        estimated=True,
+        clock_mhz=target.clock_mhz,
+        cycles=recorder.cycles,
+        units={NPU: "command issue", DMA: "read latency"},
+        buses={name: device.bytes_per_cycle for name, device in target.devices.items()},
+        marks=marks,
+    )
+    return Trace(setup, recorder.steps)
+
+
+def kind_of(instruction: Instruction) -> str:
+    if isinstance(instruction, Kernel):
+        return str(instruction.function.kind)
+    return DMA if isinstance(instruction, Transfer) else f"{instruction.unit}_wait"
+
+
+class _Recorder:
+    def __init__(self, target: Target, flow: Dataflow, layers: Sequence[str]) -> None:
+        self.steps: list[Step] = []
+        self.cycles = self.calls = 0
+        self._target, self._flow, self._layers = target, flow, layers
+        self._issued: dict[Unit, list[int]] = {Unit.KERNEL: [], Unit.DMA: []}
+        self._gate: tuple[int | None, str] = None, ""
+        """The step that held up command issue last, and how."""
+        self._kernel_ending: dict[int, int] = {}
+        self._devices: list[str] = []
+        self._unread = np.ones(0, bool)
+        """Of each constant byte."""
+
+    def add_stream(self, partition: Partition) -> None:
+        timing, base = partition.estimate(self._target), self.cycles
+        self._devices = [self._target.device_name(role) for role in partition.roles]
+        if len(self._unread) != (size := partition.regions[CONSTANTS].size):
+            self._unread = np.ones(size, bool)
+        fetch = base
+        for (instruction, offset, _), event in zip(partition.instructions, timing.events, strict=True):
+            step = Step(
+                unit=COMMANDS,
+                kind=kind_of(instruction),
+                layer=self._layers[len(self.steps)],
+                text="",
+                call=self.calls,
+                offset=offset,
+                fetch=fetch,
+                issue=base + round(event.issued),
+                start=base + round(event.start),
+                retire=base + round(event.end),
+                traffic={bus: round(size) for bus, size in event.bytes.items() if size},
+            )
+            match instruction:
+                case Wait():
+                    self._wait(step, instruction)
+                case Kernel():
+                    self._kernel(step, instruction, event)
+                case Transfer():
+                    self._transfer(step, instruction)
+            self.steps.append(step)
+            fetch = step.retire if isinstance(instruction, Wait) else step.issue
+        self.cycles += timing.cycles
+        self.calls += 1
+        if lasts := [issued[-1] for issued in self._issued.values() if issued]:
+            self._gate = max(lasts, key=lambda index: self.steps[index].retire), "end of the call before"
+
+    def _wait(self, step: Step, wait: Wait) -> None:
+        step.text = f"{step.kind} {wait.pending}"
+        if step.retire > step.start:
+            self._gate = self._issued[wait.unit][-1 - wait.pending], step.kind
+
+    def _queue(self, step: Step, unit: Unit, depth: int) -> None:
+        issued = self._issued[unit]
+        if step.issue != step.fetch:
+            self._gate = issued[-depth], f"{unit} queue full"
+        step.after, step.through = self._gate
+        if issued and self.steps[issued[-1]].retire == step.start:
+            step.after, step.through = issued[-1], "unit busy"
+        issued.append(len(self.steps))
+
+    def _kernel(self, step: Step, kernel: Kernel, event: Event) -> None:
+        step.unit, step.work = NPU, "a kernel"
+        step.text = "{} to {}x{}x{}".format(describe_function(kernel), *kernel.shape)
+        self._queue(step, Unit.KERNEL, KERNELS_IN_FLIGHT)
+        self._kernel_ending[step.retire] = len(self.steps)
+        step.floors = kernel_floors(self._target, self._devices, kernel)
+        self._read_constants(step, kernel.weights + kernel.scales)
+        if step.traffic:
+            busiest = max(step.traffic, key=partial(self._bus_cycles, step))
+            self._slow(step, event.compute, f"{busiest} bandwidth")
+
+    def _transfer(self, step: Step, transfer: Transfer) -> None:
+        use, size = self._flow.uses.get(len(self.steps)), transfer.source.length * transfer.rows
+        step.unit, step.work = DMA, use.purpose if use else "a feature map"
+        source = self._devices[transfer.source.region]
+        destination = "shram" if transfer.region == SHRAM else self._devices[transfer.region]
+        step.text = f"dma of {step.work}, {size} bytes from {source} to {destination}"
+        self._queue(step, Unit.DMA, self._target.transfers_in_flight)
+        # A transfer cannot even begin while a kernel takes all of its bus.
+        late = step.start > step.issue + self._target.devices[source].read_latency
+        if late and step.start in self._kernel_ending and step.through != "unit busy":
+            step.after, step.through = self._kernel_ending[step.start], "bus taken"
+        self._read_constants(step, [transfer.source])
+        alone = max((self._bus_cycles(step, bus) for bus in step.traffic), default=0)
+        self._slow(step, alone, "bus shared with a kernel")
+
+    def _bus_cycles(self, step: Step, bus: str) -> float:
+        return step.traffic[bus] / self._target.devices[bus].bytes_per_cycle
+
+    @staticmethod
+    def _slow(step: Step, needed: float, cause: str) -> None:
+        if (excess := int(step.retire - step.start - needed)) > 0:
+            step.slowed, step.slowed_by = excess, cause
+
+    def _read_constants(self, step: Step, spans: Sequence[Span]) -> None:
+        for span in spans:
+            unread = self._unread[span.offset : span.offset + span.length]
+            if span.region == CONSTANTS and (count := int(np.count_nonzero(unread))):
+                rate = self._target.devices[self._devices[CONSTANTS]].bytes_per_cycle
+                step.floors[WEIGHTS] = step.floors.get(WEIGHTS, 0) + count / rate
+                unread[:] = False

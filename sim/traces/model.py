@@ -1,0 +1,101 @@
+"""One model of a trace, for an Ethos-U's estimates and for an HPU's measurements alike.
+
+Times are whole cycles, so that the parts of a total add up exactly.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+Cycles = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
+
+Table = list[dict[str, Any]]
+"""Rows with the same keys, as `pandas.DataFrame` takes them."""
+
+
+class Step(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
+    """The life of one instruction."""
+
+    unit: str
+    kind: str
+    layer: str
+    text: str
+    call: Cycles = 0
+    """Which call of the accelerator it is part of: a command stream, or an IOp."""
+    offset: Cycles | None = None
+    """In bytes from the start of its command stream."""
+
+    fetch: Cycles | None = None
+    issue: Cycles
+    start: Cycles
+    unlock: Cycles | None = None
+    """When it had read its sources, if that is known."""
+    retire: Cycles
+    retired: bool = True
+    """If not, the trace does not show it retiring, and `retire` is the end of its call."""
+
+    after: Cycles | None = None
+    """The earlier step whose retirement let this one start."""
+    through: str = ""
+    """What tied it to that step, such as a wait command or a full queue."""
+    work: str = ""
+    """What those who wait for it are waiting for."""
+    slowed: Cycles = 0
+    """The cycles between start and retirement in which its unit was short of bandwidth."""
+    slowed_by: str = ""
+
+    traffic: dict[str, Cycles] = {}
+    """Bytes on each bus."""
+    floors: dict[str, Amount] = {}
+    """The cycles that its work would take of each resource, with nothing wasted or repeated."""
+
+
+class Mark(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event that is not part of any step."""
+
+    time: Cycles
+    name: str
+    call: Cycles = 0
+    text: str = ""
+
+
+class Setup(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """What a trace holds beside its steps."""
+
+    machine: Literal["ethos-u", "hpu"]
+    target: str
+    estimated: bool
+    clock_mhz: Rate
+    cycles: Cycles
+    """Time between calls is left out: it belongs to the host."""
+    units: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
+    """Each unit that does work, with the name of what delays a step that has nothing left to wait for.
+
+    The first is the main one, by whose time the total is shared among layers.
+    """
+    buses: dict[str, Rate] = {}
+    """Bytes per cycle."""
+    marks: list[Mark] = []
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Trace:
+    setup: Setup
+    steps: list[Step] = field(repr=False)
+
+    @property
+    def cycles(self) -> int:
+        return self.setup.cycles
+
+    def microseconds(self, cycles: int) -> float:
+        return round(cycles / self.setup.clock_mhz, 3)
+
+    def share(self, cycles: float) -> float:
+        """In percent of the total."""
+        return round(100 * cycles / self.cycles, 2) if self.cycles else 0.0

@@ -1,0 +1,99 @@
+"""Why each unit stood still, and which chain of steps set the total.
+
+Each step names the one that it waited for last. Following those links back from the end gives the
+critical path. Following them back from the end of a unit's idle time gives the causes of that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from rabbet.sim.traces.model import Step, Trace
+
+NO_WORK_LEFT = "no work left"
+
+
+class Stall(msgspec.Struct, gc=False):
+    start: int
+    cycles: int
+    cause: str
+    held: int | None = None
+    """The step that was delayed."""
+    blamed: int | None = None
+    """The step that was running meanwhile; the last, if there were several with one cause."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`busy` and the cycles of the stalls add up to the trace's total."""
+
+    steps: list[int]
+    """By the time that they start."""
+    busy: int
+    stalls: list[Stall]
+
+
+class Link(NamedTuple):
+    """The stretch of the critical path that ends when a step retires."""
+
+    step: int
+    cycles: int
+
+
+def usage(trace: Trace, unit: str) -> Usage:
+    steps, stalls, busy, free = trace.steps, list[Stall](), 0, 0
+    own = sorted((i for i, step in enumerate(steps) if step.unit == unit), key=lambda i: steps[i].start)
+    for index in own:
+        step = steps[index]
+        if step.start > free:
+            stalls += reversed(list(_explain(trace, index, free)))
+        covered = step.retire - max(free, step.start)
+        if covered > 0:
+            slowed = min(step.slowed, covered)
+            if slowed:
+                stalls.append(Stall(step.retire - slowed, slowed, step.slowed_by, index, index))
+            busy += covered - slowed
+        free = max(free, step.retire)
+    if free < trace.cycles:
+        stalls.append(Stall(free, trace.cycles - free, NO_WORK_LEFT))
+    return Usage(own, busy, stalls)
+
+
+def _explain(trace: Trace, held: int, since: int) -> Iterator[Stall]:
+    """The stalls from a time until a step starts, latest first."""
+    step = trace.steps[held]
+    stall = Stall(step.start, 0, trace.setup.units[step.unit], held)
+    while True:
+        released = max(since, _released(trace, step))
+        stall.cycles += stall.start - released
+        stall.start = released
+        if released == since or step.after is None:
+            break
+        blamed, step = step.after, trace.steps[step.after]
+        if (cause := f"waiting for {step.work}") != stall.cause:
+            if stall.cycles:
+                yield stall
+            stall = Stall(released, 0, cause, held, blamed)
+    if stall.cycles:
+        yield stall
+
+
+def _released(trace: Trace, step: Step) -> int:
+    return 0 if step.after is None else trace.steps[step.after].retire
+
+
+def critical_path(trace: Trace) -> list[Link]:
+    """In order of time. No step off this path could shorten the total by finishing sooner on its own."""
+    working = [index for index, step in enumerate(trace.steps) if step.unit in trace.setup.units]
+    index, path = max(working, key=lambda i: trace.steps[i].retire, default=None), []
+    end = trace.cycles
+    while index is not None:
+        step = trace.steps[index]
+        released = _released(trace, step)
+        path.append(Link(index, end - released))
+        index, end = step.after, released
+    return path[::-1]

@@ -1,0 +1,44 @@
+"""Text for terminals and spreadsheets, in which a name from a user's file stays only a name."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def aligned(header: list[str], rows: list[list[str]], numeric: set[int]) -> str:
+    cells = [header, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            (cell.rjust if n in numeric else cell.ljust)(widths[n]) for n, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return printable(f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell)
+
+
+def shortened(name: str, length: int) -> str:
+    """Converters join the names of fused layers, and both ends help to tell them apart."""
+    head = (length - 3) * 2 // 3
+    return name if len(name) <= length else f"{name[:head]}...{name[head + 3 - length :]}"
