@@ -58,7 +58,8 @@ class FittedNet(Net):
         old = quantization_of(self.element(x))
         reals = dequantize(self.values[x], old)
         lowest, highest = code_range(old.storage)
-        low, high = min(reals.min(), -old.scale), max(reals.max(), old.scale)
+        least = self.span(x) / 128  # x - x is all zeros, and TFLite Micro aborts on a scale fitted to that
+        low, high = min(reals.min(), -least), max(reals.max(), least)
         if old.storage == np.int16:
             element = quantized(old.storage, max(-low, high) / highest)
         else:
