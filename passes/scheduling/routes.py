@@ -99,11 +99,11 @@ class Router:
         self._joined = [_Joined.of(ending, layer.output) for ending, layer in ends]
         self._size = cache(self._bytes)
 
-    def fastest(self, budgets: Array) -> Route | None:
-        """`budgets` has the bytes that may be in use while each layer runs."""
+    def fastest(self, budgets: Array, tile_price: float = 0) -> Route | None:
+        """`budgets` has the bytes that may be in use while each layer runs. Each tile costs `tile_price` more."""
         cuts = [list(self._starts())]
         for last in range(len(self.graph.layers)):
-            cuts.append(list(self._extend(cuts, last, budgets)))
+            cuts.append(list(self._extend(cuts, last, budgets, tile_price)))
         return min(cuts[-1], key=lambda route: route.cycles, default=None)
 
     def _starts(self) -> Iterator[Route]:
@@ -127,7 +127,7 @@ class Router:
             tensor for tensor, root in roots if route.live.get(root, self.prices.keepings(root)[0]).staged
         ]
 
-    def _extend(self, cuts: list[list[Route]], last: int, budgets: Array) -> Iterator[Route]:
+    def _extend(self, cuts: list[list[Route]], last: int, budgets: Array, tile_price: float) -> Iterator[Route]:
         ending, joined = self.endings[last], self._joined[last]
         if not (width := max(len(cuts[segment.first]) for segment in ending)):
             return
@@ -167,7 +167,7 @@ class Router:
             size = self._size(result.root, keeping) * (not self.graph.writes_state(last))
             overwritten = (in_place == kind) & (options.tiles == 1) & (not keeping.staged)
             free = room - options.rings - overlapped(main, size, np.where(overwritten, 0, options.lag))
-            total = cycles + options.cycles + self._surcharge(result.root, keeping)
+            total = cycles + options.cycles + options.tiles * tile_price + self._surcharge(result.root, keeping)
             if keeping.staged:
                 free, total = free - joined.store_room, total + joined.store_cycles
             ready = np.clip(free, 0, credit)

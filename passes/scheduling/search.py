@@ -37,6 +37,8 @@ SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
 PROGRAM_WEIGHT = 0.15
 """Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
+LEAN = 10
+"""For that goal, tiles are also tried at this many times their usual price."""
 FRONT_STEP = 1.15
 
 
@@ -77,7 +79,7 @@ class Search:
         router, found = self._widest(), dict[int, Trial]()
 
         def may_meet(size: int) -> bool:
-            route = self._route(router, size)
+            route = self._route(router, size, 0)
             return route is not None and route.cycles - route.tiles() * self._tile_price <= max_cycles * 1.05
 
         def meets(size: int) -> bool:
@@ -98,11 +100,15 @@ class Search:
         def bulk(sram: int, tiles: float) -> float:
             return float((sram + ALIGNMENT) * (self._weights + TILE_BYTES * (tiles + 20)) ** PROGRAM_WEIGHT)
 
-        routes = (
-            (size, self._route(router, size)) for size in _ladder(least, min(1.3 * least, self._ample), 1.04)
-        )
-        meets(min((bulk(size, route.tiles()), size) for size, route in routes if route)[1])
-        return min(found.values(), key=lambda trial: bulk(trial.sram, trial.steps))
+        # Cycles to spare are better spent on fewer tiles than not at all.
+        candidates, sizes = [found[least]], _ladder(least, min(1.25 * least, self._ample), 1.04)
+        routes = ((self._route(router, size, LEAN * self._tile_price), size) for size in sizes)
+        lean = sorted((bulk(size, route.tiles()), size) for route, size in routes if route)
+        for promise, size in lean[:2]:
+            if promise < bulk(candidates[-1].sram, candidates[-1].steps):
+                trial = self._fit(router, size, size, LEAN * self._tile_price)
+                candidates += [trial] if trial and trial.cycles <= max_cycles else []
+        return min(candidates, key=lambda trial: bulk(trial.sram, trial.steps))
 
     def front(self, budget: int | None) -> Iterator[Trial]:
         """Schedules from the smallest to the fastest within a budget."""
@@ -141,7 +147,7 @@ class Search:
 
     def _last_resort(self, max_cycles: float) -> Trial:
         router = self._widest()
-        route = self._route(router, self._ample) or router.fastest(np.full(len(self._footprints), 1e15))
+        route = self._route(router, self._ample, 0) or router.fastest(np.full(len(self._footprints), 1e15))
         if route is None:
             raise RabbetError(f"no schedule suits {self.prices.target.name}")
         trial = self._try(route, self._ample)
@@ -171,18 +177,18 @@ class Search:
             endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS))
         return Router(self.prices, endings, effort > Effort.LAYERS)
 
-    def _find_route(self, router: Router, budget: int) -> Route | None:
-        return router.fastest(np.full(len(self._footprints), float(budget)))
+    def _find_route(self, router: Router, budget: int, tile_price: float) -> Route | None:
+        return router.fastest(np.full(len(self._footprints), float(budget)), tile_price)
 
     def _cycles(self, router: Router, budget: int) -> float:
-        route = self._route(router, budget)
+        route = self._route(router, budget, 0)
         return route.cycles if route else math.inf
 
-    def _fit(self, router: Router, budget: int, goal: int) -> Trial | None:
+    def _fit(self, router: Router, budget: int, goal: int, tile_price: float = 0) -> Trial | None:
         """Where the allocation of a route overflows, tries again with less room for the layers there."""
         progress.info("trying schedules for %s bytes", f"{goal:,}")
         budgets: Array = np.full(len(self._footprints), float(budget))
-        route, best = self._route(router, budget), None
+        route, best = self._route(router, budget, tile_price), None
         for _ in range(REPAIRS):
             if route is None or (best and route.cycles >= self._score(best)):
                 break
@@ -194,7 +200,7 @@ class Search:
                 break
             most = route.used_by_layer()[crowded].max()
             budgets[crowded] = np.minimum(budgets[crowded], most) - excess[crowded] / 2
-            route = router.fastest(budgets)
+            route = router.fastest(budgets, tile_price)
         return best
 
     def _try(self, route: Route, goal: int) -> Trial:

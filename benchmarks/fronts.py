@@ -1,0 +1,51 @@
+"""Plots our front of SRAM against cycles for each model, with Vela's two builds, on the U55-128.
+
+python -m benchmarks.fronts PLOT.svg MODEL...
+"""
+
+import math
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+import rabbet
+from benchmarks.builds import integer_model, measured
+from tests.support.vela import compile_all
+
+TARGET = "ethos-u55-128"
+
+
+def plot(axes, name, model):
+    front = rabbet.pareto(model, TARGET)
+    vela = [measured(*compile_all([model], TARGET, "--optimise", goal)) for goal in ("Size", "Performance")]
+    shown = [point for point in front if point.cycles < 3 * vela[0].cycles]
+    axes.step(
+        [p.sram / 1024 for p in shown], [p.cycles / 1000 for p in shown], ".-", where="post", label="rabbet"
+    )
+    axes.plot(
+        [b.sram / 1024 for b in vela], [b.cycles / 1000 for b in vela], "D", label="Vela: Size, Performance"
+    )
+    axes.set(title=name, xscale="log", yscale="log")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+        axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.3)
+
+
+def main(output, *paths):
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fronts", "font.size": 9})
+    rows = math.ceil(len(paths) / 3)
+    figure, grid = plt.subplots(rows, 3, figsize=(10, 2.6 * rows), layout="constrained", squeeze=False)
+    for axes, path in zip(grid.flat, map(Path, paths), strict=False):
+        plot(axes, path.stem, integer_model(path))
+    grid.flat[0].legend()
+    figure.supxlabel("SRAM (KiB)")
+    figure.supylabel("Estimated cycles (thousands)")
+    figure.savefig(output, metadata={"Date": None} if output.endswith(".svg") else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
