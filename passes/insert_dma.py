@@ -48,7 +48,8 @@ def _insert_copies(block: Block, target: Target) -> None:
     times = {op: time for time, op in enumerate(block.ops) if isinstance(op, ComputeOp | StartOp)}
     tiles, tile_times = list(times), list(times.values())
     buffers = lifetimes_in(block)[target.budgeted]
-    taken = [r for buffer, life in buffers.items() for r in rectangles_of(life, buffer.address, tile_times)]
+    exact = not target.computes_in_arena
+    taken = [r for op, life in buffers.items() for r in rectangles_of(life, op.address, tile_times, exact)]
     reserved = reserved_in(block)[tile_times].tolist()
     copies, _ = plan_copies(target, _tasks(tiles, target), Room(pools[target.budgeted], taken), reserved)
     for op in block.ops:

@@ -15,6 +15,7 @@ from rabbet.dialects.ethosu.operations import Npu
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.targets.c.cluster import Cluster
 from rabbet.targets.memory_modes import in_mode, split_mode
 from rabbet.targets.validation import require_known_keys, require_possible
 
@@ -85,12 +86,15 @@ class Target(Record, frozen=True, kw_only=True):
     accelerator: Npu | None = msgspec.field(default=None, name="npu")
     accelerator_rates: Rates | None = msgspec.field(default=None, name="rates")
     processor: Processor | None = None
+    cluster: Cluster | None = None
     devices: dict[str, Device]
     roles: Roles
     sram: Positive | None = None
     """The budget in bytes: for the fast memory if there is one, else for the arena."""
     traffic_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.0
-    """What the scheduler pays for a cycle of copying weights, even if that hides behind the work."""
+    """What the scheduler pays for a cycle of copying, even if that hides behind the work."""
+    arena_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    """The cycles that the scheduler pays for each byte of an arena that lies beside a fast memory."""
     computes_in_arena: bool = True
     """If not, tiles read and write only the fast memory, and everything else is copied."""
     summary: str = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +26,22 @@ class Rectangle(NamedTuple):
     last: int
 
 
-def rectangles_of(lifetime: Lifetime, offset: int, tile_times: Sequence[int]) -> Iterator[Rectangle]:
+def rectangles_of(
+    lifetime: Lifetime, offset: int, tile_times: Sequence[int], exact: bool
+) -> Iterator[Rectangle]:
+    """They must be `exact` where weights have to be copied, or they may cover the room left for those."""
     start, stop = np.searchsorted(tile_times, [lifetime.first, lifetime.last + 1]).tolist()
     times = np.array(tile_times[start:stop], int) - lifetime.first
     low, high = lifetime.low[times], lifetime.high[times]
     changes = len(times) and (low.any() or 0 < high[high > 0].min(initial=lifetime.size) < lifetime.size)
     step = -(-len(times) // STAIRS) if changes else len(times)
-    for at in range(0, len(times), step or 1):
-        lowest, highest = int(low[at : at + step].min()), int(high[at : at + step].max())
+    stairs = list(range(0, len(times), step or 1))
+    if exact:
+        stairs = np.flatnonzero(np.diff(low, prepend=-1) | np.diff(high, prepend=-1)).tolist()
+    for at, end in pairwise([*stairs, len(times)]):
+        lowest, highest = int(low[at:end].min()), int(high[at:end].max())
         if lowest < highest:
-            yield Rectangle(offset + lowest, offset + highest, start + at, min(start + at + step, stop) - 1)
+            yield Rectangle(offset + lowest, offset + highest, start + at, start + end - 1)
 
 
 class Room:

@@ -39,6 +39,8 @@ class Route:
     credit: float
     """Bytes of later weights that could have been prefetched by now."""
     live: dict[int, Keeping]
+    spilled: float
+    """The most that has lain in the arena at once, if that is not the budgeted memory."""
     previous: Route | None = None
     choice: Choice | None = None
 
@@ -112,11 +114,19 @@ class Router:
             zip(*map(self.prices.keepings, self.graph.inputs), strict=True) if self.graph.inputs else [()]
         ):
             live = dict(zip(self.graph.inputs, ways, strict=True))
-            yield Route(sum(self._surcharge(*entry) for entry in live.items()), 0, live)
+            spilled = sum(self._spilled(*entry) for entry in live.items())
+            cycles = (
+                sum(self._surcharge(*entry) for entry in live.items()) + spilled * self.target.arena_worth
+            )
+            yield Route(cycles, 0, live, spilled)
 
     def _bytes(self, root: int, keeping: Keeping) -> int:
         size = round_up(self.graph.tensors[root].size(keeping.storage.layout), ALIGNMENT)
         return size * (keeping.storage.memory == self.target.budgeted)
+
+    def _spilled(self, root: int, keeping: Keeping) -> int:
+        in_arena = keeping.storage.memory == Memory.ARENA != self.target.budgeted
+        return self.graph.tensors[root].size(keeping.storage.layout) * in_arena
 
     def _surcharge(self, root: int, keeping: Keeping) -> float:
         return 0 if keeping.staged else self.prices.surcharge(root, keeping.storage)
@@ -127,7 +137,9 @@ class Router:
             tensor for tensor, root in roots if route.live.get(root, self.prices.keepings(root)[0]).staged
         ]
 
-    def _extend(self, cuts: list[list[Route]], last: int, budgets: Array, tile_price: float) -> Iterator[Route]:
+    def _extend(
+        self, cuts: list[list[Route]], last: int, budgets: Array, tile_price: float
+    ) -> Iterator[Route]:
         ending, joined = self.endings[last], self._joined[last]
         if not (width := max(len(cuts[segment.first]) for segment in ending)):
             return
@@ -136,7 +148,8 @@ class Router:
         keepings = keepings if self.thorough or self.graph.tensors[result.root].shared else keepings[:1]
 
         # For each option and each route up to its segment.
-        cycles, credit, room, main, in_place = known = np.zeros((5, len(joined.owners), width))
+        known = np.zeros((8, len(joined.owners), width))
+        cycles, credit, room, main, in_place, spilled, spilled_others, spilled_main = known
         cycles[:], limits = np.inf, [budgets[segment.first : last + 1].min() for segment in ending]
         for index, segment in enumerate(ending):
             rows = slice(joined.starts[index], joined.starts[index + 1])
@@ -157,6 +170,9 @@ class Router:
                     limits[index] - escaping - others,
                     size,
                     kind,
+                    route.spilled,
+                    sum(self._spilled(*entry) for entry in route.live.items() if entry[0] != segment.main),
+                    sum(self._spilled(*entry) for entry in route.live.items() if entry[0] == segment.main),
                 )
                 known[:, rows, slot] = np.array(figures)[:, None]
                 for tensor in staged:
@@ -167,7 +183,12 @@ class Router:
             size = self._size(result.root, keeping) * (not self.graph.writes_state(last))
             overwritten = (in_place == kind) & (options.tiles == 1) & (not keeping.staged)
             free = room - options.rings - overlapped(main, size, np.where(overwritten, 0, options.lag))
-            total = cycles + options.cycles + options.tiles * tile_price + self._surcharge(result.root, keeping)
+            total = (
+                cycles + options.cycles + options.tiles * tile_price + self._surcharge(result.root, keeping)
+            )
+            together = overlapped(spilled_main, self._spilled(result.root, keeping), options.lag)
+            peak = np.maximum(spilled, spilled_others + together)
+            total = total + (peak - spilled) * self.target.arena_worth
             if keeping.staged:
                 free, total = free - joined.store_room, total + joined.store_cycles
             ready = np.clip(free, 0, credit)
@@ -188,6 +209,7 @@ class Router:
                         total[row, slot],
                         saved[row, slot],
                         self._live_after(before, choice),
+                        peak[row, slot],
                         before,
                         choice,
                     )

@@ -128,7 +128,9 @@ class Search:
         enough = _least(lambda size: self._cycles(router, size) <= hope * NEAR_EQUAL, 0, limit, 1.1)
         # Estimates take free bytes to be contiguous. So first give the route that suffices more and more
         # room, and then give all the room to routes that ask for less.
-        goals = sorted({_aligned(enough * (limit / max(enough, 1)) ** share) for share in (0.1, 0.4)} - {limit})
+        goals = sorted(
+            {_aligned(enough * (limit / max(enough, 1)) ** share) for share in (0.1, 0.4)} - {limit}
+        )
         attempts = [(goal, goal) for goal in goals if goal * 1.05 < limit] + [(limit, limit)]
         attempts += [
             (_aligned(limit * share), limit) for share in (0.97, 0.94, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5)
@@ -210,7 +212,7 @@ class Search:
         return self._trials[plans, goal]
 
     def _score(self, trial: Trial) -> float:
-        return trial.cycles + trial.steps * self._tile_price
+        return trial.cycles + trial.steps * self._tile_price + trial.surcharge
 
 
 def _aligned(size: float) -> int:

@@ -12,14 +12,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from rabbet.dialects.boxes import Box, Shape, extent, is_empty, round_up, whole
-from rabbet.dialects.cascade.plan import Plan
+from rabbet.dialects.cascade.plan import Memory, Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT, Storage, bytes_held
-from rabbet.dialects.mem.liveness import Lifetime, Touch, touched_bytes
+from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, touched_bytes
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.allocation.placement import Placement
 from rabbet.passes.copying.planner import plan_copies
 from rabbet.passes.copying.room import Room, rectangles_of
-from rabbet.passes.copying.tasks import Move, Parameter, Task, TaskMaker
+from rabbet.passes.copying.tasks import Copy, Move, Parameter, Task, TaskMaker
 from rabbet.passes.scheduling.graph import CHANNELS, Graph, last_layer, nest
 from rabbet.passes.scheduling.homes import homes_of
 from rabbet.passes.scheduling.prices import PriceList
@@ -75,11 +75,31 @@ class Trial:
                 plans[layer] = replace(plans[layer], tile=tile, block=block, cycles=round(cycles * tiles))
         return plans
 
-    @cached_property
+    @property
     def cycles(self) -> float:
+        return self._played[1]
+
+    @cached_property
+    def surcharge(self) -> float:
+        """What the target asks for the copies and for a slow arena, on top of the time."""
+        target, (copies, _, moved) = self.target, self._played
+        moved += sum(copy.parameter.size for copy in copies)
+        traffic = target.traffic_worth * moved / target.device(Memory.CONSTANTS).bytes_per_cycle
+        if not target.arena_worth or target.budgeted == Memory.ARENA:
+            return traffic
+        spilled = list(self._lives(Memory.ARENA).values())
+        peak = live_bytes(spilled, max(life.last for life in spilled) + 1).max()
+        return float(traffic + target.arena_worth * peak)
+
+    @cached_property
+    def _played(self) -> tuple[list[Copy], float, int]:
+        """The copies of weights, the cycles, and the bytes of tensors that are staged."""
         placed = zip(self.placement.lifetimes, self.placement.offsets, strict=True)
-        taken = [r for lifetime, offset in placed for r in rectangles_of(lifetime, offset, self._tile_times)]
-        return plan_copies(self.target, self._tasks(), Room(self.sram, taken), self._reserved)[1]
+        exact = self.placement.firm
+        taken = [r for life, offset in placed for r in rectangles_of(life, offset, self._tile_times, exact)]
+        tasks = self._tasks()
+        moved = sum(task.size for task in tasks if isinstance(task, Move))
+        return *plan_copies(self.target, tasks, Room(self.sram, taken), self._reserved), moved
 
     def excess_by_layer(self) -> list[int]:
         """How far beyond the goal the buffers and the reservation reach while each layer runs."""
@@ -131,10 +151,14 @@ class Trial:
         for tensor in graph.outputs:
             touch(next(clock), tensor)
 
-        owners = [owner for owner in sorted(touches) if homes[owner].storage.memory == self.target.budgeted]
-        self.names = [graph.tensors[owner].name for owner in owners]
-        lifetimes = [Lifetime.of(sizes[owner], touches[owner]) for owner in owners]
-        return lifetimes, np.array(reserved + [0] * len(graph.outputs))
+        self._touches = {owner: (sizes[owner], touches[owner]) for owner in sorted(touches)}
+        lives = self._lives(self.target.budgeted)
+        self.names = [graph.tensors[owner].name for owner in lives]
+        return list(lives.values()), np.array(reserved + [0] * len(graph.outputs))
+
+    def _lives(self, memory: Memory) -> dict[int, Lifetime]:
+        inside = (owner for owner in self._touches if self._homes[owner].storage.memory == memory)
+        return {owner: Lifetime.of(*self._touches[owner]) for owner in inside}
 
     def _tasks(self) -> list[Task | Move | None]:
         makers = {

@@ -94,5 +94,6 @@ def _window(
     cycles = np.where(
         doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
     )
+    cycles = cycles + target.traffic_worth * moving
     possible = target.copies_boxes | ((tilings.strips == 1) & (in_rows | (held == 1)))
     return Window(np.where(possible, np.minimum(held * (1 + doubled), 1) * size + ALIGNMENT, np.inf), cycles)
