@@ -5,25 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
+from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.loop.ops import kernels
 from rabbet.lowering.mem_to_loops import MemToLoops
-from rabbet.lowering.npu_to_ethosu import NpuToEthosu
+from rabbet.lowering.npu_to_ethosu import NpuToEthosu, Stage, found_in
 from rabbet.passes.apply_loop_schedule import ApplyLoopSchedule
 from rabbet.passes.choose_loop_schedule import ChooseLoopSchedule
 from rabbet.passes.legalize_c import FormCLayers, LegalizeC
 from rabbet.targets.description import load_target, target_of
-
-LOOP_PASSES = (MemToLoops(), ChooseLoopSchedule(), ApplyLoopSchedule())
-_INSTEAD: dict[str, ModulePass | None] = {
-    "legalize-ethosu": LegalizeC(),
-    "form-layers": FormCLayers(),
-    **dict.fromkeys(
-        ["recast-layers", "mem-to-ethosu", "insert-waits", "ethosu-to-registers", "drop-repeated-writes"]
-    ),
-}
-"""What a processor runs in place of the passes that know an Ethos-U."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +22,19 @@ class NpuToC(NpuToEthosu):
 
     name = "npu-to-c"
 
-    def passes(self, module: ModuleOp) -> list[ModulePass]:
-        if kernels(module):
-            return list(LOOP_PASSES)
-        stages = super().passes(module)
-        if not (load_target(self.target) if self.target else target_of(module)).accelerator:
-            stages = [own for stage in stages if (own := _INSTEAD.get(stage.name, stage))]
-        return [*stages, *LOOP_PASSES]
+    def to_layers(self, module: ModuleOp) -> list[Stage]:
+        if self._has_npu(module):
+            return super().to_layers(module)
+        return [(LegalizeC(), False), (FormCLayers(), bool(found_in(module, LayerOp)))]
+
+    def from_tiles(self, module: ModuleOp) -> list[Stage]:
+        """Beside an Ethos-U, only the layers on the CPU become loops."""
+        return [
+            *(super().from_tiles(module) if self._has_npu(module) else []),
+            (MemToLoops(), bool(kernels(module))),
+            (ChooseLoopSchedule(), False),
+            (ApplyLoopSchedule(), False),
+        ]
+
+    def _has_npu(self, module: ModuleOp) -> bool:
+        return (load_target(self.target) if self.target else target_of(module)).accelerator is not None

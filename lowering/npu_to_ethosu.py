@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import OperationInvT
 from xdsl.passes import ModulePass, PassPipeline
 
 from rabbet.dialects.cascade.ops import GroupOp, LayerOp
 from rabbet.dialects.ethosu.ops import StreamOp
-from rabbet.dialects.mem.ops import InputOp, OutputOp
+from rabbet.dialects.mem.ops import PortOp
 from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.cascade_to_mem import CascadeToMem
@@ -39,6 +39,9 @@ from rabbet.passes.trim_windows import TrimWindows
 CHANNELS_AT_ONCE = 8
 """Fewer take the multipliers just as long, and would leave pixels between bus words."""
 
+Stage = tuple[ModulePass, bool]
+"""A pass, and whether the module shows that it has been through it."""
+
 
 @dataclass(frozen=True)
 class NpuToEthosu(ModulePass):
@@ -56,39 +59,49 @@ class NpuToEthosu(ModulePass):
         PassPipeline(tuple(self.passes(op))).apply(ctx, op)
 
     def passes(self, module: ModuleOp) -> list[ModulePass]:
-        ops = [op for function in functions(module) for op in function.body.ops]
-
-        def has(*kinds: type[Operation]) -> bool:
-            return any(isinstance(op, kinds) for op in ops)
-
-        streams = [op for op in ops if isinstance(op, StreamOp)]
         scheduler = (
             LoadSchedule(self.schedule) if self.schedule else ChooseSchedule(self.optimize, self.max_cycles)
         )
+        stages = [
+            (CanonicalizeNpu(), False),
+            *marked(module, TrimWindows(), PruneChannels(CHANNELS_AT_ONCE)),
+            *self.to_layers(module),
+            *marked(module, OrderLayers()),
+            (scheduler, any(layer.plan for layer in found_in(module, LayerOp))),
+            (ApplySchedule(), bool(found_in(module, GroupOp))),
+            (CascadeToMem(), bool(found_in(module, PortOp))),
+            (PackParameters(), False),
+            (Allocate(), bool(found_in(module, PoolOp))),
+            (InsertDma(), False),
+            *self.from_tiles(module),
+        ]
+        done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
+        attach = [AttachTarget(self.target, self.sram)] if self.target else []
+        return [*attach, *(stage for stage, _ in stages[done:])]
+
+    def to_layers(self, module: ModuleOp) -> list[Stage]:
+        """With `from_tiles`, the stages that know the hardware."""
         rewrites = (
-            TrimWindows(),
-            PruneChannels(CHANNELS_AT_ONCE),
             RecastLayers(),
             SwapAxes(self.optimize, self.schedule),
+            LegalizeEthosu(self.allow_approximate),
         )
-        # Each pass comes with the sign that the module has been through it, if it leaves one.
-        stages: list[tuple[ModulePass, bool]] = [
-            (CanonicalizeNpu(), False),
-            *((rewrite, was_applied(module, rewrite)) for rewrite in rewrites),
-            (legalize := LegalizeEthosu(self.allow_approximate), was_applied(module, legalize)),
-            (FormLayers(), has(LayerOp)),
-            (OrderLayers(), was_applied(module, OrderLayers())),
-            (scheduler, any(isinstance(op, LayerOp) and op.plan for op in ops)),
-            (ApplySchedule(), has(GroupOp)),
-            (CascadeToMem(), has(InputOp, OutputOp)),
-            (PackParameters(), False),
-            (Allocate(), has(PoolOp)),
-            (InsertDma(), False),
+        return [*marked(module, *rewrites), (FormLayers(), bool(found_in(module, LayerOp)))]
+
+    def from_tiles(self, module: ModuleOp) -> list[Stage]:
+        streams = found_in(module, StreamOp)
+        return [
             (MemToEthosu(), bool(streams)),
             (InsertWaits(), any(stream.synchronized for stream in streams)),
             (EthosuToRegisters(), any(stream.holds_commands() for stream in streams)),
             (DropRepeatedWrites(), False),
         ]
-        done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
-        attach = [AttachTarget(self.target, self.sram)] if self.target else []
-        return [*attach, *(stage for stage, _ in stages[done:])]
+
+
+def marked(module: ModuleOp, *passes: ModulePass) -> list[Stage]:
+    """Stages for passes that note themselves in the module."""
+    return [(stage, was_applied(module, stage)) for stage in passes]
+
+
+def found_in(module: ModuleOp, kind: type[OperationInvT]) -> list[OperationInvT]:
+    return [op for function in functions(module) for op in function.body.ops if isinstance(op, kind)]

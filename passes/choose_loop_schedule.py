@@ -64,6 +64,7 @@ class _Chooser:
         """The most that each loop runs."""
         found = (part for op in statements_in(kernel) for expr in op.expressions() for part in parts(expr))
         self.is_padded = any(isinstance(part, Apply) and part.function == "padded" for part in found)
+        self.has_intrinsics = cpu.isa != "portable"
         self.is_guarded = any(isinstance(op, IfOp) for op in kernel.walk())
 
     def steps(self) -> Steps:
@@ -113,7 +114,7 @@ class _Chooser:
         (pixels, channels), depth = cpu.dot_block, count["c"]
         taps = count["ky"] * count["kx"]
         is_grouped = any(at.step("c") != 0 for element in self._inputs() for at in element.indices)
-        widens = cpu.isa == "portable" and self._bytes("input") == 1 and depth >= channels
+        widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
         patch = taps * count["k"] * (2 if widens else self._bytes("input"))
         sums = min(depth, MOST_SUMS) * self._bytes("sum")
         copies = (taps > 1 or self.is_padded or widens) and not is_grouped and patch + sums <= cpu.stack_bytes
@@ -153,9 +154,11 @@ class _Chooser:
         yield Reorder(loop="filter", inside=along)
         yield Reorder(loop="pixel", inside=along, writing="dot")
         yield Vectorize(loop=along)
+        if self.has_intrinsics:  # the pixels then share each vector of factors
+            yield Reorder(loop="pixel", inside="channel", writing="output")
         yield Vectorize(loop="channel", writing="output")
         yield Unroll(loop="filter")
-        yield Unroll(loop="pixel", writing="dot")
+        yield Unroll(loop="pixel", writing=None if self.has_intrinsics else "dot")
 
     def _inputs(self) -> list[Load]:
         return accesses(self.kernel, "input")
@@ -196,8 +199,14 @@ class _Chooser:
         yield from self._bind(**blocks)
         if self.is_padded or self.scope.arrays["input"].wraps:
             yield CacheRead(loop="c", array="input", into="patch")
+        pixels = min(range(1, self.cpu.window_pixels + 1), key=lambda size: columns // size + columns % size)
+        if pixels > 1:
+            if "weights" in self.scope.arrays:  # together, one pointer reaches them all
+                yield CacheRead(loop="c", array="weights", into="taps")
+            yield Split(loop="column", inner="pixel", by=pixels)
+            yield Reorder(loop="pixel", inside="k")
         yield Vectorize(loop="channel")
-        yield from (Unroll(loop=name) for name in ("k", "kx", "ky"))
+        yield from (Unroll(loop=name) for name in ("pixel", "k", "kx", "ky")[pixels == 1 :])
 
     def _window_block(self) -> tuple[int, int, int]:
         """The rows, columns and channels that fit the stack, copy least and keep the cores busy."""

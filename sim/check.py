@@ -19,7 +19,7 @@ from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation import is_tflite
 from rabbet.sim.interpreter import interpret, real_zeros
 from rabbet.sim.oracles.tflite import Reference
-from rabbet.sim.program import Port, Program
+from rabbet.sim.tensors import Port, Runnable
 
 Run = Sequence[Array]
 """The inputs, or the outputs, of one inference."""
@@ -70,7 +70,7 @@ class InterpretedReference:
         return results[:count]
 
 
-def check(program: Program, original: Path, runs: Sequence[Run]) -> list[Comparison]:
+def check(program: Runnable, original: Path, runs: Sequence[Run]) -> list[Comparison]:
     """Runs both models from fresh state. TFLite must match bit for bit; ONNX has a tolerance."""
     program.reset()
     if not is_tflite(original):
@@ -84,7 +84,7 @@ def check(program: Program, original: Path, runs: Sequence[Run]) -> list[Compari
     return check_tflite(program, original.read_bytes(), runs)
 
 
-def check_tflite(program: Program, original: bytes, runs: Iterable[Run]) -> list[Comparison]:
+def check_tflite(program: Runnable, original: bytes, runs: Iterable[Run]) -> list[Comparison]:
     model = read_model(original)
     if any(operator.custom_code == OPERATOR for operator in model.operators):
         raise RabbetError("the model to check against is compiled too; give the original instead")
@@ -103,7 +103,7 @@ def check_tflite(program: Program, original: bytes, runs: Iterable[Run]) -> list
 
 
 def compare_runs(
-    program: Program, reference: str, found: Sequence[Run], expected: Sequence[Run]
+    program: Runnable, reference: str, found: Sequence[Run], expected: Sequence[Run]
 ) -> list[Comparison]:
     """Each output, bit for bit, over all inferences."""
     outputs = zip(program.outputs, zip(*found, strict=True), zip(*expected, strict=True), strict=True)

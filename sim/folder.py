@@ -34,8 +34,8 @@ class Folder:
         self.inputs, self.outputs = (
             [_port(end) for end in ends] for ends in (manifest.inputs, manifest.outputs)
         )
-        self.counters: dict[str, int] = {}
-        """What the last inference cost, as the test program counts it."""
+        self.counts: dict[str, list[int]] = {}
+        """Each of the test program's counters, for each inference of the last `run_all`."""
         self.diagnostics = ""
         """What the build and the runs wrote to the standard error."""
         goal = f"run-{on}" if on else "run"
@@ -54,18 +54,28 @@ class Folder:
         settings = {"PYTHON": sys.executable, "ARGS": "inputs.bin outputs.bin", **(variables or {})}
         self._command = ["make", "--silent", goal, *(f"{name}={value}" for name, value in settings.items())]
         self._history: list[Sequence[Array]] = []
+        self._records: list[bytes] = []
+        self._results: list[list[Array]] = []
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """What the last inference cost, as the test program counts it."""
+        return {name: values[-1] for name, values in self.counts.items()}
 
     def reset(self) -> None:
         self._history.clear()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Each call starts the program anew, so a model with state repeats the earlier inferences."""
-        self._history = [*self._history * self.manifest.has_state, inputs]
-        return self.run_all(self._history)[-1]
+        """Unless `run_all` has just been through the same inferences, this starts the program anew."""
+        self._history.append(inputs)
+        if list(map(self._record, self._history)) == self._records[: len(self._history)]:
+            return self._results[len(self._history) - 1]
+        return self.run_all(self._history if self.manifest.has_state else [inputs])[-1]
 
     def run_all(self, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """Inferences one after another in one process, from fresh state."""
-        (self.build / "inputs.bin").write_bytes(b"".join(map(self._record, runs)))
+        records = list(map(self._record, runs))
+        (self.build / "inputs.bin").write_bytes(b"".join(records))
         (self.build / "outputs.bin").write_bytes(b"")
         done = subprocess.run(
             self._command,
@@ -80,13 +90,12 @@ class Folder:
         if done.returncode or len(data) != size * len(runs):
             said = (done.stderr or done.stdout).strip().splitlines()[:_SHOWN_LINES]
             raise RabbetError("\n".join(["building or running the C failed:", *said]))
-        self.history_of_counters = [
-            (name, int(value))
-            for name, value in re.findall(r"^counter (\w+) (\d+)", done.stdout, re.MULTILINE)
-        ]
-        self.counters = dict(self.history_of_counters)
+        self.counts = {}
+        for name, value in re.findall(r"^counter (\w+) (\d+)", done.stdout, re.MULTILINE):
+            self.counts.setdefault(name, []).append(int(value))
         starts = np.cumsum([0, *(port.size for port in self.outputs)]).tolist()
-        return [
+        self._records = records
+        self._results = [
             [
                 np.frombuffer(data, port.dtype, port.size // port.dtype.itemsize, run * size + start).reshape(
                     port.shape
@@ -95,6 +104,7 @@ class Folder:
             ]
             for run in range(len(runs))
         ]
+        return self._results
 
     def _record(self, inputs: Sequence[Array]) -> bytes:
         if len(inputs) != len(self.inputs):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.types import Array, Quantization, quantization_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.model import Model, Tensor
@@ -52,6 +54,20 @@ class Port:
     def check(self, array: Array) -> None:
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise RabbetError(f"input {self.name!r} must be {self}, not {array.dtype} {list(array.shape)}")
+
+
+class Runnable(Protocol):
+    """A compiled model in any form. State persists from one `run` to the next, until `reset`."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    @property
+    def recipe(self) -> Recipe | None: ...
+
+    def reset(self) -> None: ...
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
 
 class Tensors:

@@ -83,6 +83,7 @@ def emit_c(
         [_port(op) for op in platform.ops if isinstance(op, kind) and op.port.data.state == is_state]
         for kind, is_state in ((InputOp, False), (OutputOp, False), (InputOp, True))
     )
+    stack_bytes = max(map(local_bytes, platform.kernels.values()), default=0)
     facts = {
         "prefix": prefix,
         "PREFIX": prefix.upper(),
@@ -90,7 +91,7 @@ def emit_c(
         "options": options or {},
         "headers": isa.headers,
         "sizes": sizes,
-        "stack_bytes": max(map(local_bytes, platform.kernels.values()), default=0),
+        "stack_bytes": stack_bytes,
         "constants": text.words(platform.constants()),
         "kernels": [Writer(isa, target.cpu.cores).kernel(kernel) for kernel in platform.kernels.values()],
         "steps": "\n".join(steps.lines),
@@ -102,7 +103,18 @@ def emit_c(
     hashes = {name: fingerprint(content.encode()) for name, content in files.items()}
     given, taken = (tuple(port.end for port in ports) for ports in (inputs, outputs))
     manifest = Manifest(
-        1, target.name, prefix, given, taken, bool(state), platform.runners, sizes, hashes, recipe_of(module)
+        1,
+        target.name,
+        prefix,
+        given,
+        taken,
+        bool(state),
+        platform.runners,
+        sizes,
+        platform.read_only_bytes(),
+        stack_bytes,
+        hashes,
+        recipe_of(module),
     )
     return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
 

@@ -24,8 +24,15 @@ class EthosU(Platform):
     def streams(self) -> list[StreamOp]:
         return [op for op in self.ops if isinstance(op, StreamOp)]
 
+    @cached_property
+    def payloads(self) -> list[bytes]:
+        return [wrap(op.npu.data, op.words()) for op in self.streams]
+
+    def read_only_bytes(self) -> int:
+        return super().read_only_bytes() + sum(map(len, self.payloads))
+
     def facts(self) -> dict[str, Any]:
-        return {"streams": [words(wrap(op.npu.data, op.words())) for op in self.streams]}
+        return {"streams": list(map(words, self.payloads))}
 
     def steps(self, op: Operation) -> list[Step]:
         if not isinstance(op, StreamOp):

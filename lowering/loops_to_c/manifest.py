@@ -38,6 +38,10 @@ class Manifest(Record, frozen=True):
     """The Makefile's goals that run the test program, each with the tools that it needs."""
     memory: dict[str, int]
     """The bytes of each static array."""
+    read_only_bytes: int
+    """Of weights, tables and command streams."""
+    local_bytes: int
+    """The most that a layer's local arrays take of a stack."""
     files: dict[str, str]
     """The SHA-256 of each file as it was written."""
     recipe: Recipe | None = None

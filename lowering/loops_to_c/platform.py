@@ -58,6 +58,10 @@ class Platform:
                 data[op.address : op.address + len(op.value.data.data)] = op.value.data.data
         return bytes(data)
 
+    def read_only_bytes(self) -> int:
+        tables = (array for kernel in self.kernels.values() for array in kernel.arrays(Place.TABLE))
+        return self.sizes().get(Memory.CONSTANTS, 0) + sum(table.bytes for table in tables)
+
     def facts(self) -> dict[str, Any]:
         """More variables for the templates."""
         return {}

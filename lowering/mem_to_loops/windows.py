@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from rabbet.dialects.loop.arrays import Declared, Place, Type, type_named
-from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index
+from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index, load
 from rabbet.dialects.loop.ops import Family
 from rabbet.dialects.npu.arithmetic import value_range
 from rabbet.dialects.npu.sliding import Window
@@ -63,8 +63,7 @@ def _weighted(op: WeightedOp, nest: Nest) -> Family:
             if filters:
                 c = channel - nest.spans[-1][0]
                 tap = (ky * window.size[1] + kx) * depth + k
-                offset = c * taps + tap if filters.by_rows else tap * nest.spans[-1][1] + c
-                weight: Expr = Load("weights", (index(offset),))
+                weight: Expr = load("weights", c, tap) if filters.by_rows else load("weights", tap, c)
             elif isinstance(op, ConvolutionOp):
                 weight = nest.centered(1, [0, ky, kx, channel] if op.channel_axis() else [channel, ky, kx, k])
             else:
@@ -80,7 +79,7 @@ def _declare(nest: Nest, filters: Filters) -> None:
     """A layer that runs whole has nothing packed for it, and carries its weights as tables."""
     for name, values in filters.arrays(0, nest.spans[-1][1].constant).items():
         place = Place.PACKED if nest.has_parameters else Place.TABLE
-        array = Declared(name, type_named(values.dtype), (values.size,), place)
+        array = Declared(name, type_named(values.dtype), values.shape, place)
         nest.declare(array, None if nest.has_parameters else values)
 
 

@@ -115,7 +115,7 @@ class Compiled:
         return text.getvalue() + "\n"
 
     def c_files(self, prefix: str = "model", **options: object) -> dict[str, str]:
-        """The model as C, by file name. `prefix` starts its public symbols, and `options` are the target's."""
+        """The model as C, by file name. `prefix` starts its public symbols; `options` are the target's."""
         from rabbet.lowering.loops_to_c import emit_c  # a .tflite needs neither
         from rabbet.lowering.npu_to_c import NpuToC
 

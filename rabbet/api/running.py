@@ -15,8 +15,9 @@ from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.sim import check as checking
 from rabbet.sim.arrays import Batch, batch_of, read_batch
+from rabbet.sim.folder import Folder
 from rabbet.sim.samples import sample_runs
-from rabbet.sim.tensors import Port
+from rabbet.sim.tensors import Port, Runnable
 
 CHECK_RUNS = 4
 
@@ -41,25 +42,37 @@ class Result:
 
 
 def run(
-    artifact: Artifact | Build,
+    artifact: Artifact | Build | Folder,
     inputs: Inputs | None = None,
     *,
     check: File | None = None,
     runs: int | None = None,
     seed: int = 0,
 ) -> Result:
-    """Simulates a compiled model on `inputs`, or else on `runs` random ones, as `rabbet run` does."""
-    program = (artifact if isinstance(artifact, Build) else Build(artifact)).program
+    """Runs a compiled model or a folder of C on `inputs`, or on `runs` random ones, like `rabbet run`."""
+    program = _runnable(artifact)
     if inputs is not None:
         batch = _batch(inputs, program.inputs)
     elif (count := (CHECK_RUNS if check else 1) if runs is None else runs) > 0:
         batch = Batch(sample_runs(program.inputs, count, seed), stacked=count > 1)
     else:
         raise RabbetError(f"runs must be at least 1, not {runs}")
-    results = [program.run(one) for one in _Tracked(batch.runs, "simulating")]
+    if isinstance(program, Folder):
+        progress.info("building and running the C")
+        results = program.run_all(batch.runs)
+    else:
+        results = [program.run(one) for one in _Tracked(batch.runs, "simulating")]
     outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*results, strict=True)]
     checks = checking.check(program, Path(check), _Tracked(batch.runs, "checking")) if check else []
     return Result(outputs, results, checks)
+
+
+def _runnable(artifact: Artifact | Build | Folder) -> Runnable:
+    if isinstance(artifact, str | PathLike) and Path(artifact).is_dir():
+        return Folder(Path(artifact))
+    if isinstance(artifact, Folder):
+        return artifact
+    return (artifact if isinstance(artifact, Build) else Build(artifact)).program
 
 
 def _batch(inputs: Inputs, ports: Sequence[Port]) -> Batch:

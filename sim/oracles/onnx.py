@@ -23,10 +23,10 @@ from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
 from rabbet.sim.interpreter import real_zeros
 from rabbet.sim.oracles.onnx_layers import Layers
 from rabbet.sim.oracles.replay import check_replayed, require_same_ends
-from rabbet.sim.program import Program
+from rabbet.sim.tensors import Runnable
 
 
-def check(program: Program, model_path: Path, runs: Sequence[Run]) -> list[Comparison]:
+def check(program: Runnable, model_path: Path, runs: Sequence[Run]) -> list[Comparison]:
     """The first layer that fails, or else all layers as one; then each output of the program."""
     recipe, model = program.recipe or Recipe(), read_model(model_path)
     require_same_ends(program, replay(model_path, recipe))
@@ -46,7 +46,7 @@ def check(program: Program, model_path: Path, runs: Sequence[Run]) -> list[Compa
 class _Original:
     """The model's layers, behind the ends that the program has."""
 
-    def __init__(self, model: onnx.ModelProto, recipe: Recipe, program: Program) -> None:
+    def __init__(self, model: onnx.ModelProto, recipe: Recipe, program: Runnable) -> None:
         self.layers, self.program, self.carried = Layers(model, dict(recipe.shapes)), program, recipe.state
         self.arguments = dict(zip(self.layers.inputs, self.layers.main.args, strict=True))
         self.feeds = {name: real_zeros(self.arguments[name]) for name, _ in recipe.state}

@@ -14,10 +14,12 @@ from rabbet.errors import RabbetError
 from rabbet.passes.preparation import replay
 from rabbet.passes.rebuilding import returned
 from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
-from rabbet.sim.program import Program
+from rabbet.sim.tensors import Runnable
 
 
-def check_replayed(program: Program, original: Path, recipe: Recipe, runs: Iterable[Run]) -> list[Comparison]:
+def check_replayed(
+    program: Runnable, original: Path, recipe: Recipe, runs: Iterable[Run]
+) -> list[Comparison]:
     """Every output, bit for bit."""
     module = replay(original, recipe)
     require_same_ends(program, module)
@@ -26,7 +28,7 @@ def check_replayed(program: Program, original: Path, recipe: Recipe, runs: Itera
     return compare_runs(program, reference.name, found, expected)
 
 
-def require_same_ends(program: Program, module: ModuleOp) -> None:
+def require_same_ends(program: Runnable, module: ModuleOp) -> None:
     main = functions(module)[0]
     for what, compiled, values, ports in (
         ("inputs", program.inputs, main.args, input_ports(main)),

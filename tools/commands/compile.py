@@ -12,13 +12,14 @@ from rabbet.api.compiling import Compiled, compile
 from rabbet.api.layer_maps import LayerMap, map_beside
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
+from rabbet.targets.description import Target
 from rabbet.tools.arguments import parse_count
 from rabbet.tools.files import write_whole
 from rabbet.tools.model_options import add_model_arguments, model_options
 from rabbet.tools.status import status_line
 
-SUFFIXES = {"tflite": "tflite", "raw": "npz", "mlir": "mlir"}
-"""Of the output file, by what `--emit` asks for."""
+SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "c": "", "mlir": ".mlir"}
+"""Of the output, by what `--emit` asks for. C is a folder."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,19 +31,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-cycles", type=parse_count, metavar="N", help="with memory: the least SRAM that meets this")
     add("--schedule", type=Path, metavar="FILE", help="apply this schedule instead of searching")
     add("--save-schedule", type=Path, metavar="FILE", help="write the schedule, to read or edit")
-    add("--emit", choices=SUFFIXES, default="tflite", help="what to write")
+    add("--emit", choices=SUFFIXES, help="default: tflite for an Ethos-U, and a folder of c for others")
+    add("--prefix", metavar="NAME", help="starts the names of C files and symbols (default: model)")
     add("--json", action="store_true", help="print the summary as JSON")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    compiled, output = build(arguments), _output(arguments)
-    if arguments.emit == "tflite" and output.is_file() and not output.is_symlink():  # such as /dev/stdout
+    compiled = build(arguments)
+    form, output = _destination(arguments, compiled.target)
+    if form == "tflite" and output.is_file() and not output.is_symlink():  # such as /dev/stdout
         write_whole(map_beside(output), LayerMap.of(compiled).to_json())
     return 0
 
 
-def _output(arguments: argparse.Namespace) -> Path:
-    return Path(arguments.output or f"{arguments.model.stem}_rabbet.{SUFFIXES[arguments.emit]}")
+def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Path]:
+    """What to write, and where."""
+    form = arguments.emit or ("tflite" if target.accelerator else "c")
+    if not target.accelerator and form not in ("c", "mlir"):
+        arguments.usage_error(f"{target.name} has no Ethos-U, so --emit is c or mlir")
+    if arguments.prefix is not None and form != "c":
+        arguments.usage_error("--prefix goes with --emit c")
+    return form, Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
 
 
 def build(arguments: argparse.Namespace) -> Compiled:
@@ -51,8 +60,9 @@ def build(arguments: argparse.Namespace) -> Compiled:
         arguments.usage_error("--max-cycles goes with --optimize memory")
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
-    output = _output(arguments)
-    if arguments.model.resolve() in {path.resolve() for path in (output, arguments.save_schedule) if path}:
+    if arguments.model.resolve() in {
+        path.resolve() for path in (arguments.output, arguments.save_schedule) if path
+    }:
         raise RabbetError(f"the output would overwrite the model {arguments.model}")
     with status_line():
         compiled = compile(
@@ -65,12 +75,20 @@ def build(arguments: argparse.Namespace) -> Compiled:
             allow_approximate=arguments.allow_approximate,
             **model_options(arguments),
         )
+    form, output = _destination(arguments, compiled.target)
+    files = compiled.c_files(arguments.prefix or "model") if form == "c" else {}
     if arguments.save_schedule:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
         write_whole(arguments.save_schedule, compiled.schedule.to_json())
-    write_whole(output, _emitted(compiled, arguments.emit))
-    print(_as_json(compiled, output) if arguments.json else _summary(compiled, output))
+    if files:
+        from rabbet.tools.folders import write_folder  # a .tflite needs none of the C back end
+
+        write_folder(output, files)
+    else:
+        write_whole(output, _emitted(compiled, form))
+    sizes = _sizes(compiled, files)
+    print(_as_json(compiled, output, sizes) if arguments.json else _summary(compiled, output, sizes))
     return compiled
 
 
@@ -83,17 +101,32 @@ def _emitted(compiled: Compiled, form: str) -> bytes:
     return compiled.data
 
 
-def _summary(compiled: Compiled, output: Path) -> str:
+def _sizes(compiled: Compiled, files: dict[str, str]) -> dict[str, int]:
+    """For C, those of its static arrays. Its flash leaves out the code."""
+    if not files:
+        return {"sram": compiled.sram, "arena": compiled.arena, "flash": compiled.flash}
+    from rabbet.lowering.loops_to_c.manifest import MANIFEST, Manifest
+
+    manifest = msgspec.json.decode(files[MANIFEST], type=Manifest)
+    memory = manifest.memory
+    sizes = {"sram": memory.get(compiled.target.budgeted, 0), "arena": memory.get("arena", 0)}
+    return sizes | {"flash": manifest.read_only_bytes, "stack": manifest.local_bytes}
+
+
+def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
     target, on_cpu = compiled.target, compiled.cpu_layers
     budget = f" of {target.sram:,}" if target.sram else ""
     time = f"{compiled.milliseconds:.3f} ms at {target.clock_mhz:g} MHz"
-    lines = [f"Wrote {output} for {target.name}", f"  SRAM    {compiled.sram:,}{budget} bytes"]
+    lines = [f"Wrote {output} for {target.name}", f"  SRAM    {sizes['sram']:,}{budget} bytes"]
     if target.roles.fast:
-        lines.append(f"  Arena   {compiled.arena:,} bytes in {target.roles.arena}")
+        lines.append(f"  Arena   {sizes['arena']:,} bytes in {target.roles.arena}")
+    lines.append(f"  Flash   {sizes['flash']:,} bytes{', and the code' * ('stack' in sizes)}")
+    if "stack" in sizes:
+        lines.append(f"  Stack   {sizes['stack']:,} bytes of local arrays on each core, and a layer's frame")
+    if target.accelerator:
+        lines.append(f"  Cycles  {compiled.cycles:,} on the NPU, {time} (estimated)")
+        lines.append(f"  Layers  {len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU")
     lines += [
-        f"  Flash   {compiled.flash:,} bytes",
-        f"  Cycles  {compiled.cycles:,} on the NPU, {time} (estimated)",
-        f"  Layers  {len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU",
         *(f"    {layer.name!r} ({layer.operator}): {layer.reason}" for layer in on_cpu),
         *(
             f"  Inexact {layer!r} may be up to {steps} steps off"
@@ -105,19 +138,9 @@ def _summary(compiled: Compiled, output: Path) -> str:
     return "\n".join(lines)
 
 
-def _as_json(compiled: Compiled, output: Path) -> str:
-    names = (
-        "sram",
-        "arena",
-        "flash",
-        "cycles",
-        "milliseconds",
-        "npu_layers",
-        "cpu_layers",
-        "approximations",
-        "quantization_errors",
-    )
-    facts = {"output": str(output), "target": compiled.target.name} | {
-        name: getattr(compiled, name) for name in names
+def _as_json(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
+    names = ["cycles", "milliseconds", "npu_layers", "cpu_layers"] if compiled.target.accelerator else []
+    facts = {"output": str(output), "target": compiled.target.name, **sizes} | {
+        name: getattr(compiled, name) for name in (*names, "approximations", "quantization_errors")
     }
     return msgspec.json.format(msgspec.json.encode(facts)).decode()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from rabbet.dialects.ethosu.operations import Kernel, Transfer
 from rabbet.dialects.npu.types import Array
 from rabbet.sim.arrays import archive
 from rabbet.sim.check import Comparison
+from rabbet.sim.folder import Folder
 from rabbet.sim.program import Program
+from rabbet.sim.tensors import Runnable
 from rabbet.sim.traces.ethosu.recording import kind_of
 from rabbet.sim.traces.files import encode_trace
 from rabbet.targets.description import Target
@@ -30,7 +32,7 @@ _SHOWN_VALUES = 12
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("artifact", type=Path, metavar="ARTIFACT", help="a .tflite compiled by rabbet or by Vela")
+    add("artifact", type=Path, metavar="ARTIFACT", help="a .tflite from rabbet or Vela, or a folder of C")
     add("--input", type=Path, metavar="X.npz", help="inputs by name or position; a leading axis is a batch")
     add("--output", type=Path, metavar="Y.npz", help="where to write the outputs")
     add("--check", type=Path, metavar="MODEL", help="compare with the original .tflite or .onnx")
@@ -42,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"random inputs to run (default: 1, or {CHECK_RUNS} with --check)",
     )
     add("--seed", type=int, metavar="N", help="seeds the random inputs (default: 0)")
+    add("--on", metavar="WHERE", help="run a folder another way that its Makefile has, such as host")
     add("--json", action="store_true", help="print the results as JSON")
 
     add = parser.add_argument_group("looking inside").add_argument
@@ -64,6 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
+    if arguments.artifact.is_dir():
+        return _run_folder(arguments)
     build = Build(arguments.artifact, arguments.target, arguments.model or arguments.check, arguments.layers)
     program = build.program
     estimate = _estimate(program, build.target) if build.target else None
@@ -74,21 +79,44 @@ def main(arguments: argparse.Namespace) -> int:
         files = _files(arguments, build, result)
     for path, data in files.items():
         write_whole(path, data)
-    checks = result.checks
+    facts = {"cpu_operators": program.cpu_operators, "estimate": estimate}
+    return _report(arguments, program, result, facts, _summary(program, result.inferences, estimate))
+
+
+def _run_folder(arguments: argparse.Namespace) -> int:
+    folder = Folder(arguments.artifact, arguments.on)
+    with status_line():
+        result = run(
+            folder, arguments.input, check=arguments.check, runs=arguments.runs, seed=arguments.seed or 0
+        )
+    if arguments.output:
+        write_whole(arguments.output, archive(folder.outputs, result.outputs))
+    ran = _count(len(result.inferences), "inference")
+    lines = [f"ran        {ran} of the C for {printable(folder.manifest.target)}"]
+    lines += [f"counted    {value:,} {name.replace('_', ' ')}" for name, value in folder.counters.items()]
+    return _report(arguments, folder, result, {"target": folder.manifest.target, **folder.counters}, lines)
+
+
+def _report(
+    arguments: argparse.Namespace,
+    program: Runnable,
+    result: Result,
+    facts: dict[str, Any],
+    lines: Iterable[str],
+) -> int:
     report = {
         "runs": len(result.inferences),
         "outputs": [
             {"name": port.name, "dtype": str(port.dtype), "shape": list(port.shape)}
             for port in program.outputs
         ],
-        "cpu_operators": program.cpu_operators,
-        "estimate": estimate,
-        "checks": [msgspec.structs.asdict(entry) | {"passed": entry.passed} for entry in checks],
+        **facts,
+        "checks": [msgspec.structs.asdict(entry) | {"passed": entry.passed} for entry in result.checks],
         "passed": result.passed,
     }
-    lines = _summary(program, result.inferences, estimate, checks)
+    lines = [*lines, *_findings(program, result.inferences, result.checks)]
     print(json.dumps(report, indent=2) if arguments.json else "\n".join(lines))
-    return int(report["passed"] is False)
+    return int(result.passed is False)
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
@@ -98,6 +126,10 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         arguments.usage_error("--runs must be at least 1")
     if (arguments.seed or 0) < 0:
         arguments.usage_error("--seed must not be negative")
+    if arguments.artifact.is_dir() and (arguments.trace or arguments.target):
+        arguments.usage_error("--trace and --target go with a .tflite, not with a folder of C")
+    if arguments.on and not arguments.artifact.is_dir():
+        arguments.usage_error("--on goes with a folder of C")
     if (arguments.model or arguments.layers) and not arguments.trace:
         arguments.usage_error("--model and --layers name the layers of a --trace")
     read = (arguments.artifact, arguments.input, arguments.check, arguments.model, arguments.layers)
@@ -143,12 +175,7 @@ def _estimate(program: Program, target: Target) -> dict[str, Any]:
     }
 
 
-def _summary(
-    program: Program,
-    results: list[list[Array]],
-    estimate: dict[str, Any] | None,
-    checks: Sequence[Comparison],
-) -> Iterator[str]:
+def _summary(program: Program, results: list[list[Array]], estimate: dict[str, Any] | None) -> Iterator[str]:
     instructions = [entry.instruction for part in program.partitions for entry in part.instructions]
     kernels, transfers = (
         sum(isinstance(entry, kind) for entry in instructions) for kind in (Kernel, Transfer)
@@ -159,6 +186,9 @@ def _summary(
         yield f"on the CPU {', '.join(dict.fromkeys(program.cpu_operators))} (left out of the estimate)"
     if estimate:
         yield "estimated  {cycles:,} cycles, {milliseconds:.3f} ms on {target}".format_map(estimate)
+
+
+def _findings(program: Runnable, results: list[list[Array]], checks: Sequence[Comparison]) -> Iterator[str]:
     for port, values in zip(program.outputs, results[0], strict=True):
         yield f"output     {port.name!r} {port}{', first inference' * (len(results) > 1)}: {_preview(values)}"
     for entry in checks:

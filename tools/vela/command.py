@@ -81,7 +81,7 @@ def _compile(vela: argparse.Namespace, others: list[str]) -> None:
     folder = vela.output_dir or (None if vela.target or vela.output else Path("output"))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-        arguments.output = folder / f"{network}_vela.{compile_command.SUFFIXES[arguments.emit]}"
+        arguments.output = folder / f"{network}_vela{compile_command.SUFFIXES[arguments.emit]}"
     if vela.verbose_config:
         print(msgspec.toml.encode(system.target).decode(), file=sys.stderr if arguments.json else sys.stdout)
     size = system.cache_size if vela.arena_cache_size is None else vela.arena_cache_size

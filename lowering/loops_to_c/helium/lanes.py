@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from rabbet.dialects.loop.expressions import Apply, Expr, Index, Load, loads, variables
 from rabbet.dialects.loop.ops import ArrayOp, ForOp, StoreOp
+from rabbet.lowering.loops_to_c.helium.memory import Accesses
 from rabbet.lowering.loops_to_c.writer import Writer
+from rabbet.passes.loops.editing import accesses
 
 LANES = 4
 _VECTORS = {"i32": ("int32x4_t", "s32"), "f32": ("float32x4_t", "f32")}
-_WIDTHS = {"i8": "b", "u8": "b", "i16": "h", "u16": "h", "i32": "w", "f32": "w"}
+_STORED = ("i8", "u8", "i16", "u16", "i32", "f32")
 _WITH_SCALAR = {"+": "vaddq", "-": "vsubq", "*": "vmulq", "mul_high": "vqrdmulhq"}
 """These also take a scalar as their second operand."""
 _PLAIN = {"abs": "vabsq", "neg": "vnegq", "&": "vandq", "<<": "vshlq"}
@@ -24,39 +26,51 @@ class Lanes:
         self.loop, self.name = loop, loop.variable.data
         self.writer = Writer(writer.isa, writer.cores)
         self.scope = self.writer.scope = writer.scope.inside(loop)
-        self.vectors: set[str] = set()
+        own = [op for op in loop.body.ops if isinstance(op, ArrayOp)]
+        for op in own:
+            self.scope.declare(op)
+        self.vectors = {op.array.name for op in own}
         """The loop's own variables, which hold a value for each lane."""
+        self.memory = Accesses((e for e in accesses(loop) if e.array not in self.vectors), LANES, self.writer)
+        self._lines: list[str] = []
+        self._loaded: dict[Load, str] = {}
+        """What the statement before read. Keeping older vectors would overflow the eight registers."""
 
     def lines(self) -> list[str]:
-        found = []
         for op in self.loop.body.ops:
-            if isinstance(op, ArrayOp) and op.array.size == 1 and op.array.type in _VECTORS:
-                self.scope.declare(op)
-                self.vectors.add(op.array.name)
-                found.append(f"{_VECTORS[op.array.type][0]} {op.array.name};")
+            if isinstance(op, ArrayOp) and op.array.type in _VECTORS:
+                size = f"[{op.array.size}]" * (op.array.size > 1)
+                self._lines.append(f"{_VECTORS[op.array.type][0]} {op.array.name}{size};")
             elif isinstance(op, StoreOp):
-                found.append(self._store(op.element, op.value))
+                statement = self._store(op.element, op.value)
+                self._lines.append(statement)
+                read = [element for element in loads(op.value) if element.array != op.element.array]
+                self._loaded = {element: self._loaded[element] for element in read if element in self._loaded}
             else:
                 raise Unsupported
-        return found
+        return self._lines
 
     def _varies(self, expr: Expr) -> bool:
         return self.name in variables(expr) or any(element.array in self.vectors for element in loads(expr))
 
-    def _access(self, element: Load) -> tuple[str, str, str]:
-        """The letter for the width in memory, the type of the lanes, and the address of the first."""
-        type = self.scope.arrays[element.array].type
-        if type not in _WIDTHS or self.scope.offset(element).step(self.name) != 1 or loads(element)[1:]:
+    def _is_own(self, element: Load) -> bool:
+        """Whether an element is one of the loop's vectors. If not, it must start a run in memory."""
+        step, is_own = self.scope.offset(element).step(self.name), element.array in self.vectors
+        if (
+            step != (0 if is_own else 1)
+            or self.scope.arrays[element.array].type not in _STORED
+            or loads(element)[1:]
+        ):
             raise Unsupported
-        return _WIDTHS[type], {"i": "s32", "u": "u32", "f": "f32"}[type[0]], self.writer.address(element)
+        return is_own
 
     def _store(self, element: Load, value: Expr) -> str:
         vector = self._vector(value, self.scope.type(element))
-        if element.array in self.vectors:
-            return f"{element.array} = {vector};"
-        width, lane, address = self._access(element)
-        vector = f"vreinterpretq_u32_s32({vector})" if lane == "u32" else vector
-        return f"vstr{width}q_{lane}({address}, {vector});"
+        return (
+            f"{self.writer.text(element)} = {vector};"
+            if self._is_own(element)
+            else self.memory.store(element, vector)
+        )
 
     def _vector(self, expr: Expr, type: str) -> str:
         if type not in _VECTORS or (self.scope.type(expr) != type and not isinstance(expr, Index)):
@@ -67,11 +81,12 @@ class Lanes:
             return self._function(expr, type)
         if not isinstance(expr, Load):
             raise Unsupported
-        if expr.array in self.vectors:
-            return expr.array
-        width, lane, address = self._access(expr)
-        loaded = f"vldr{width}q_{lane}({address})"
-        return f"vreinterpretq_s32_u32({loaded})" if lane == "u32" else loaded
+        if self._is_own(expr):
+            return self.writer.text(expr)
+        if expr not in self._loaded:
+            self._loaded[expr] = f"v{len(self._lines)}"
+            self._lines.append(f"{_VECTORS[type][0]} {self._loaded[expr]} = {self.memory.load(expr)};")
+        return self._loaded[expr]
 
     def _function(self, expr: Apply, type: str) -> str:
         function, lane = expr.function, _VECTORS[type][1]
