@@ -10,11 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
 
 from rabbet import targets
-from rabbet.dialects.loop.arrays import Place, type_named
-from rabbet.dialects.loop.ops import ArrayOp
+from rabbet.dialects.loop.arrays import type_named
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp, owner_of
 from rabbet.dialects.npu.recipe import recipe_of
@@ -25,13 +23,15 @@ from rabbet.lowering.loops_to_c.ethosu import EthosU
 from rabbet.lowering.loops_to_c.helium import Helium
 from rabbet.lowering.loops_to_c.isa import Isa
 from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest, fingerprint
-from rabbet.lowering.loops_to_c.platform import CortexM55, Platform
+from rabbet.lowering.loops_to_c.platform import CortexM55, Platform, local_bytes
+from rabbet.lowering.loops_to_c.pmsis import Pmsis
 from rabbet.lowering.loops_to_c.rolling import write_steps
 from rabbet.lowering.loops_to_c.writer import Writer
+from rabbet.lowering.loops_to_c.xpulp import Xpulp
 from rabbet.targets.description import target_of
 
-ISAS: dict[str, type[Isa]] = {"portable": Isa, "helium": Helium}
-PLATFORMS: dict[str, type[Platform]] = {"host": Platform, "cortex-m55": CortexM55}
+ISAS: dict[str, type[Isa]] = {"portable": Isa, "helium": Helium, "xpulp": Xpulp}
+PLATFORMS: dict[str, type[Platform]] = {"host": Platform, "cortex-m55": CortexM55, "pmsis": Pmsis}
 TEMPLATES = Path(targets.__file__).with_name("c") / "templates"
 RESERVED_PREFIXES = (
     "main",
@@ -39,6 +39,7 @@ RESERVED_PREFIXES = (
     "rabbet",
     "ethosu_driver",
     "pmsis",
+    "standin",
     "math",
     "string",
     "stdint",
@@ -64,7 +65,7 @@ class _Port(NamedTuple):
 def check_prefix(prefix: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
         raise RabbetError(f"a prefix is a letter and up to 39 more letters, digits or _, unlike {prefix!r}")
-    if prefix.lower() in RESERVED_PREFIXES or prefix.lower().startswith("rabbet_"):
+    if prefix.lower() in RESERVED_PREFIXES or prefix.lower().startswith(("rabbet_", "standin_")):
         raise RabbetError(f"the prefix {prefix!r} would clash with another file's name")
 
 
@@ -117,16 +118,6 @@ def emit_c(
         recipe_of(module),
     )
     return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
-
-
-def local_bytes(op: Operation) -> int:
-    """The most that the local arrays inside a kernel or a statement take at once."""
-
-    def of_block(block: Block) -> int:
-        own = sum(o.array.bytes for o in block.ops if isinstance(o, ArrayOp) and o.array.place == Place.LOCAL)
-        return own + max(map(local_bytes, block.ops), default=0)
-
-    return max((of_block(block) for region in op.regions for block in region.blocks), default=0)
 
 
 def _named(known: Mapping[str, T], name: str, field: str) -> T:

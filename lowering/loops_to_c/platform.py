@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from rabbet.dialects.boxes import Box, round_up
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp, WaitOp
 from rabbet.dialects.loop.arrays import Place
-from rabbet.dialects.loop.ops import CallOp, kernels
+from rabbet.dialects.loop.ops import ArrayOp, CallOp, kernels
 from rabbet.dialects.mem.buffers import BufferType, type_of
 from rabbet.dialects.mem.ops import ConstantOp, PortOp, StorageOp, ViewOp, owner_of
 from rabbet.dialects.npu.signature import functions
@@ -29,7 +29,7 @@ from rabbet.targets.description import target_of
 class Platform:
     """The host. Others override what differs."""
 
-    folders: ClassVar[tuple[str, ...]] = ("common",)
+    folders: tuple[str, ...] = ("common",)
     """Under `targets/c/templates`. Each template becomes a file, and the first of a name wins."""
     runners: ClassVar[dict[str, tuple[str, ...]]] = {"run": ("make", "cc")}
     granule: ClassVar[int] = 1
@@ -39,9 +39,9 @@ class Platform:
         self.target, self.kernels = target_of(module), kernels(module)
         self.ops = list(functions(module)[0].body.ops)
 
-    def sizes(self) -> dict[Memory, int]:
+    def sizes(self) -> dict[str, int]:
         """The bytes of each memory that is used."""
-        ends: dict[Memory, int] = {}
+        ends: dict[str, int] = {}
         for op in self.ops:
             if isinstance(op, StorageOp) and op.offset is not None:
                 type = type_of(op.buffer)
@@ -52,7 +52,7 @@ class Platform:
         return ends
 
     def constants(self) -> bytes:
-        data = bytearray(self.sizes().get(Memory.CONSTANTS, 0))
+        data = bytearray(Platform.sizes(self).get(Memory.CONSTANTS, 0))
         for op in self.ops:
             if isinstance(op, ConstantOp) and op.offset is not None:
                 data[op.address : op.address + len(op.value.data.data)] = op.value.data.data
@@ -109,6 +109,16 @@ class Platform:
             case WaitOp() | StorageOp() | ViewOp() | PortOp() | ReturnOp():
                 return []
         raise RabbetError(f"this {op.name} cannot be written as C yet; run npu-to-c first")
+
+
+def local_bytes(op: Operation) -> int:
+    """The most that the local arrays inside a kernel or a statement take at once."""
+
+    def of_block(block: Block) -> int:
+        own = sum(o.array.bytes for o in block.ops if isinstance(o, ArrayOp) and o.array.place == Place.LOCAL)
+        return own + max(map(local_bytes, block.ops), default=0)
+
+    return max((of_block(block) for region in op.regions for block in region.blocks), default=0)
 
 
 class Rows(NamedTuple):
