@@ -23,6 +23,7 @@ class Demand(NamedTuple):
     go on from row `r * stride + low`.
     """
 
+    stride: float
     lead: float
     low: Array
     rows: Array
@@ -34,6 +35,7 @@ class Demand(NamedTuple):
 
     def joined(self, other: Demand) -> Demand:
         return Demand(
+            max(self.stride, other.stride),
             max(self.lead, other.lead),
             np.minimum(self.low, other.low),
             np.maximum(self.rows, other.rows),
@@ -89,7 +91,7 @@ class Grower:
         graph, tilings, zeros = self.graph, self.tilings, np.zeros_like(self.tilings.rows, float)
         load, decisions, leads = Load(*[zeros] * len(Load._fields)), list[Decision](), self.nowhere
         kept, passing, previous = zeros, zeros, zeros
-        demand = Demand(0, zeros, tilings.rows, zeros, zeros, IN_STEP)
+        demand = Demand(1, 0, zeros, tilings.rows, zeros, zeros, IN_STEP)
         for layer in range(self.last, -1, -1):
             _, height, width, _ = graph.result(layer).shape
             if layer == self.last:
@@ -183,6 +185,8 @@ class Grower:
                 low = resumes * slide.stride + slide.start
                 rows = np.minimum(np.ceil(advance * slide.stride), height)
                 columns = demand.columns.then(across) if across else Slide(0, 0, 2 * width)
-                lag = rows * (layer == self.last) - low
-                asked = Demand(demand.lead * slide.stride + slide.stop, low, rows, pace.stripes, lag, columns)
+                # The last layer, and one fused with it, still read while the result is written.
+                lag = rows * (layer + pace.leads == self.last) - low
+                lead = demand.lead * slide.stride + slide.stop
+                asked = Demand(demand.stride * slide.stride, lead, low, rows, pace.stripes, lag, columns)
                 self.demands[tensor] = asked.joined(self.demands[tensor]) if tensor in self.demands else asked

@@ -35,7 +35,7 @@ TILE_BYTES = 100
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
-PROGRAM_WEIGHT = 0.15
+PROGRAM_WEIGHT = 0.25
 """Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
 LEAN = 10
 """For that goal, tiles are also tried at this many times their usual price."""

@@ -131,9 +131,9 @@ class Segments:
         lag, together = np.ones((1, 1)), np.zeros((1, 1))
         if main in cascade.demands:
             in_order = (tilings.strips == 1) & (tilings.rows < graph.result(last).shape[ROWS])
-            lag = np.where(
-                in_order, np.clip(cascade.demands[main].lag / graph.tensors[main].shape[ROWS], 0, 1), 1
-            )
+            demand = cascade.demands[main]
+            height = min(graph.tensors[main].shape[ROWS], demand.stride * graph.result(last).shape[ROWS])
+            lag = np.where(in_order, np.clip(demand.lag / height, 0, 1), 1)
             together = overlapped(graph.tensors[main].size(), graph.result(last).size(), lag)
 
         rate = prices.target.device(Memory.CONSTANTS).bytes_per_cycle
