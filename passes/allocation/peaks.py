@@ -7,13 +7,16 @@ import heapq
 from rabbet.passes.allocation.problem import Budget, Problem
 from rabbet.passes.allocation.reordering import Reordering
 
+STEPS_PER_PEAK = 8_000
+"""One hard place may take this much, or an eighth of a larger budget, and so cannot starve the others."""
 
-def lower_peaks(problem: Problem, offsets: list[int], goal: int, budget: Budget, steps_each: int) -> bool:
+
+def lower_peaks(problem: Problem, offsets: list[int], goal: int, budget: Budget) -> bool:
     """Brings the highest buffer down to the goal or, failing that, by any amount; then the next highest.
 
     Returns whether every buffer that still exceeds the goal was proved to be as low as it can go.
     """
-    sizes, proved = problem.sizes, True
+    sizes, steps_each, proved = problem.sizes, max(STEPS_PER_PEAK, budget.steps // 8), True
     peaks = sorted((-end, buffer) for buffer, end in enumerate(problem.ends(offsets)) if end > goal)
     stubborn: set[int] = set()
 

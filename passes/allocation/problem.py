@@ -27,24 +27,26 @@ class Problem:
     def ends(self, offsets: Sequence[int]) -> list[int]:
         return [offset + size for offset, size in zip(offsets, self.sizes, strict=True)]
 
+    def lowest_free(self, buffer: int, offsets: Sequence[int], lowest: int = 0) -> int:
+        """The first offset from `lowest` up that the other placed buffers leave free."""
+        barred = sorted(
+            (offsets[other] - below, offsets[other] + self.separations[other][buffer])
+            for other, below in self.separations[buffer].items()
+            if offsets[other] != UNPLACED
+        )
+        for start, stop in barred:
+            if start >= lowest:
+                break
+            lowest = max(lowest, stop)
+        return lowest
+
+    def highest_within(self, buffer: int, ceiling: int) -> int:
+        return (ceiling - self.sizes[buffer]) // self.unit * self.unit
+
     def settle(self, buffers: Iterable[int], offsets: list[int]) -> None:
         """Closes the gaps under placed buffers, from the bottom up."""
-        self.drop(sorted(buffers, key=offsets.__getitem__), offsets)
-
-    def drop(self, order: Iterable[int], offsets: list[int]) -> None:
-        """Moves each buffer in turn to the lowest offset that the others leave free."""
-        for buffer in order:
-            barred = sorted(
-                (offsets[other] - below, offsets[other] + self.separations[other][buffer])
-                for other, below in self.separations[buffer].items()
-                if offsets[other] != UNPLACED
-            )
-            lowest = 0
-            for start, stop in barred:
-                if start >= lowest:
-                    break
-                lowest = max(lowest, stop)
-            offsets[buffer] = lowest
+        for buffer in sorted(buffers, key=offsets.__getitem__):
+            offsets[buffer] = self.lowest_free(buffer, offsets)
 
 
 @dataclass

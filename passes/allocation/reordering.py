@@ -64,10 +64,10 @@ class Choice(NamedTuple):
 class Reordering:
     def __init__(self, problem: Problem, offsets: Sequence[int], ceiling: int, buffer: int) -> None:
         """Other buffers must also end by `ceiling`, or at least no higher than they do now."""
-        self._separations, self._offsets, sizes = problem.separations, offsets, problem.sizes
+        self._separations, self._offsets = problem.separations, offsets
 
         def highest(other: int) -> int:
-            room = (ceiling - sizes[other]) // problem.unit * problem.unit
+            room = problem.highest_within(other, ceiling)
             return room if other == buffer else max(room, offsets[other])
 
         self._above: Links = defaultdict(list)
