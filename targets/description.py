@@ -154,6 +154,20 @@ class Target(Record, frozen=True, kw_only=True):
         """Whether weights can be read faster from a copy than from where they are."""
         return self.device(self.budgeted) != self.device(Memory.CONSTANTS)
 
+    def with_cluster_budgets(self, l2: int | None) -> Target:
+        """With another budget for L2, and no more of L1 than the cores' stacks are sure to leave."""
+        if (cluster := self.cluster) is None:
+            if l2 is not None:
+                raise RabbetError(f"--l2 is for a PULP cluster, which {self.name} is not")
+            return self
+        if (self.sram or 0) > cluster.l1_bytes:
+            raise RabbetError(f"{self.name} has only {cluster.l1_bytes:,} bytes of L1")
+        room = cluster.l1_bytes - cluster.stacks(self.cpu.cores, self.cpu.stack_bytes).total
+        if room <= 0:
+            raise RabbetError(f"the stacks of {self.name} leave nothing of its L1; lower its stack_bytes")
+        changed = msgspec.structs.replace(cluster, l2=l2 or cluster.l2)
+        return msgspec.structs.replace(self, sram=min(self.sram or room, room), cluster=changed)
+
     def device_name(self, memory: Memory) -> str:
         return getattr(self.roles, memory) or self.roles.arena
 

@@ -116,6 +116,7 @@ def emit_c(
         stack_bytes,
         hashes,
         recipe_of(module),
+        platform.elsewhere(),
     )
     return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
 

@@ -45,6 +45,8 @@ class Manifest(Record, frozen=True):
     files: dict[str, str]
     """The SHA-256 of each file as it was written."""
     recipe: Recipe | None = None
+    elsewhere: dict[str, int] = {}
+    """Bytes that are in no static array, such as the stacks of a cluster's cores."""
 
 
 def read_manifest(folder: Path) -> Manifest:

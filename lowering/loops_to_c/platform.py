@@ -62,6 +62,10 @@ class Platform:
         tables = (array for kernel in self.kernels.values() for array in kernel.arrays(Place.TABLE))
         return self.sizes().get(Memory.CONSTANTS, 0) + sum(table.bytes for table in tables)
 
+    def elsewhere(self) -> dict[str, int]:
+        """The bytes that are taken beside the static arrays."""
+        return {}
+
     def facts(self) -> dict[str, Any]:
         """More variables for the templates."""
         return {}

@@ -63,6 +63,9 @@ class Pmsis(Platform):
     def constants(self) -> bytes:
         return super().constants()[: self._near_bytes]
 
+    def elsewhere(self) -> dict[str, int]:
+        return {"stacks": self.stacks.total, "l3": self._sizes.get(Memory.CONSTANTS, 0) - self._near_bytes}
+
     def facts(self) -> dict[str, Any]:
         far = super().constants()[self._near_bytes :]
         return {

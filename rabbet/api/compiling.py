@@ -28,7 +28,7 @@ from rabbet.passes.apply_schedule import ApplySchedule
 from rabbet.passes.preparation import require_quantized
 from rabbet.passes.scheduling.files import Entry, Schedule
 from rabbet.passes.scheduling.graph import Graph
-from rabbet.targets.description import Target, target_of
+from rabbet.targets.description import Target, attach, target_of
 from rabbet.targets.ethosu.limits import ERROR_STEPS
 from rabbet.targets.ethosu.timeline import estimate
 
@@ -139,6 +139,7 @@ def compile(
     target: TargetChoice = None,
     *,
     sram: int | None = None,
+    l2: int | None = None,
     optimize: Literal["speed", "memory"] = "speed",
     max_cycles: int | None = None,
     schedule: str | PathLike[str] | None = None,
@@ -150,6 +151,7 @@ def compile(
     Raises `RabbetError` if the model is refused.
     """
     loaded = load(model, target, sram, **options)
+    attach(loaded.module, target_of(loaded.module).with_cluster_budgets(l2))
     kind = NpuToEthosu
     if not (chip := target_of(loaded.module)).accelerator:
         from rabbet.lowering.npu_to_c import NpuToC as kind

@@ -10,10 +10,13 @@ import msgspec
 
 from rabbet.api.compiling import Compiled, compile
 from rabbet.api.layer_maps import LayerMap, map_beside
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import InputOp
+from rabbet.dialects.npu.types import dtype_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.targets.description import Target
-from rabbet.tools.arguments import parse_count
+from rabbet.tools.arguments import parse_count, parse_size
 from rabbet.tools.files import write_whole
 from rabbet.tools.model_options import add_model_arguments, model_options
 from rabbet.tools.status import status_line
@@ -33,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-schedule", type=Path, metavar="FILE", help="write the schedule, to read or edit")
     add("--emit", choices=SUFFIXES, help="default: tflite for an Ethos-U, and a folder of c for others")
     add("--prefix", metavar="NAME", help="starts the names of C files and symbols (default: model)")
+    add("--l2", type=parse_size, metavar="SIZE", help="on a PULP cluster: the budget for tensors and weights")
+    add("--power-measurement", action="store_true", help="on a PULP cluster: raise a pin during an inference")
     add("--json", action="store_true", help="print the summary as JSON")
 
 
@@ -51,6 +56,8 @@ def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Pa
         arguments.usage_error(f"{target.name} has no Ethos-U, so --emit is c or mlir")
     if arguments.prefix is not None and form != "c":
         arguments.usage_error("--prefix goes with --emit c")
+    if arguments.power_measurement and not target.cluster:
+        arguments.usage_error(f"--power-measurement is for a PULP cluster, which {target.name} is not")
     return form, Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
 
 
@@ -69,6 +76,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
             arguments.model,
             arguments.target,
             sram=arguments.sram,
+            l2=arguments.l2,
             optimize=arguments.optimize,
             max_cycles=arguments.max_cycles,
             schedule=arguments.schedule,
@@ -76,7 +84,8 @@ def build(arguments: argparse.Namespace) -> Compiled:
             **model_options(arguments),
         )
     form, output = _destination(arguments, compiled.target)
-    files = compiled.c_files(arguments.prefix or "model") if form == "c" else {}
+    options = {"power_measurement": arguments.power_measurement}
+    files = compiled.c_files(arguments.prefix or "model", **options) if form == "c" else {}
     if arguments.save_schedule:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
@@ -109,20 +118,21 @@ def _sizes(compiled: Compiled, files: dict[str, str]) -> dict[str, int]:
 
     manifest = msgspec.json.decode(files[MANIFEST], type=Manifest)
     memory = manifest.memory
+    if compiled.target.cluster:
+        in_l2 = sum(memory.values()) - memory["fast"]
+        sizes = {"sram": memory["fast"], "arena": memory.get("arena", 0), "l1": memory["fast"], "l2": in_l2}
+        return sizes | manifest.elsewhere
     sizes = {"sram": memory.get(compiled.target.budgeted, 0), "arena": memory.get("arena", 0)}
     return sizes | {"flash": manifest.read_only_bytes, "stack": manifest.local_bytes}
 
 
 def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
     target, on_cpu = compiled.target, compiled.cpu_layers
-    budget = f" of {target.sram:,}" if target.sram else ""
     time = f"{compiled.milliseconds:.3f} ms at {target.clock_mhz:g} MHz"
-    lines = [f"Wrote {output} for {target.name}", f"  SRAM    {sizes['sram']:,}{budget} bytes"]
-    if target.roles.fast:
-        lines.append(f"  Arena   {sizes['arena']:,} bytes in {target.roles.arena}")
-    lines.append(f"  Flash   {sizes['flash']:,} bytes{', and the code' * ('stack' in sizes)}")
-    if "stack" in sizes:
-        lines.append(f"  Stack   {sizes['stack']:,} bytes of local arrays on each core, and a layer's frame")
+    lines = [f"Wrote {output} for {target.name}", *_memory_lines(target, sizes)]
+    if target.cluster:
+        ports = (op for op in compiled.module.walk() if isinstance(op, InputOp) and not op.port.data.state)
+        lines += [f"  Input   {op.port.data.name!r} is {dtype_of(type_of(op.buffer).tensor)}" for op in ports]
     if target.accelerator:
         lines.append(f"  Cycles  {compiled.cycles:,} on the NPU, {time} (estimated)")
         lines.append(f"  Layers  {len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU")
@@ -136,6 +146,23 @@ def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
     if worst := min(compiled.quantization_errors, key=lambda error: error.signal_to_noise, default=None):
         lines.append(f"  Noise   worst at {worst.layer!r}, {worst.signal_to_noise:.1f} dB under the signal")
     return "\n".join(lines)
+
+
+def _memory_lines(target: Target, sizes: dict[str, int]) -> list[str]:
+    budget = f" of {target.sram:,}" if target.sram else ""
+    if target.cluster and "l1" in sizes:
+        return [
+            f"  L1      {sizes['l1']:,}{budget} bytes, and {sizes['stacks']:,} for the cores' stacks",
+            f"  L2      {sizes['l2']:,} of {target.cluster.l2:,} bytes, with an arena of {sizes['arena']:,}",
+            *[f"  L3      {sizes['l3']:,} bytes of weights"] * bool(sizes["l3"]),
+        ]
+    lines = [f"  SRAM    {sizes['sram']:,}{budget} bytes"]
+    if target.roles.fast:
+        lines.append(f"  Arena   {sizes['arena']:,} bytes in {target.roles.arena}")
+    lines.append(f"  Flash   {sizes['flash']:,} bytes{', and the code' * ('stack' in sizes)}")
+    if "stack" in sizes:
+        lines.append(f"  Stack   {sizes['stack']:,} bytes of local arrays on each core, and a layer's frame")
+    return lines
 
 
 def _as_json(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
