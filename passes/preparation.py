@@ -18,11 +18,6 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
 from rabbet.passes.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
-from rabbet.passes.fold_affine import FoldAffine
-from rabbet.passes.onnx_pipeline import ONNX_PASSES
-from rabbet.passes.quantize import Quantize
-from rabbet.passes.recover_integers import RecoverIntegers
-from rabbet.passes.recover_integers.detection import has_whole_weights, inferred_input_type, requantizes
 from rabbet.passes.solve_layout import SolveLayout
 from rabbet.passes.state import CarryState, QuantizeState
 
@@ -36,21 +31,14 @@ def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
         module = import_edited(data, dict(recipe.shapes), recipe.cut)
         record_names(module)
         return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)
-    from rabbet.frontend.onnx import import_onnx  # onnx is slow to import
+    # These take longer to import than a small TFLite model takes to compile.
+    from rabbet.frontend.onnx import import_onnx
+    from rabbet.passes.onnx_pipeline import ONNX_PASSES, integer_passes
 
     module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
-    integers = _integer_passes(module, source, recipe)
+    integers = integer_passes(module, source, recipe)
     name_conversions(apply_passes(module, [*ends, *integers, *ONNX_PASSES, NarrowIndices()]))
     return module
-
-
-def _integer_passes(module: ModuleOp, source: Path | bytes, recipe: Recipe) -> list[ModulePass]:
-    """For a model that stores whole numbers as floats. Biases are folded first, to join their sums."""
-    if requantizes(module):
-        return [FoldAffine(), RecoverIntegers(recipe.input_type or inferred_input_type(module, source))]
-    if recipe.input_type not in (None, "float32") and not recipe.ranges and has_whole_weights(module):
-        return [FoldAffine(), RecoverIntegers(recipe.input_type)]
-    return []
 
 
 def is_tflite(source: Path | bytes) -> bool:
@@ -69,6 +57,8 @@ def ready_to_calibrate(module: ModuleOp) -> ModuleOp:
 def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
     """Quantises with the recipe's ranges, retypes the ends, and notes the recipe in the module."""
     if recipe.ranges:
+        from rabbet.passes.quantize import Quantize
+
         name_conversions(apply_passes(module, [Quantize(recipe.ranges, recipe.precision)]))
     if recipe.ranges or recipe.state:
         apply_passes(module, [QuantizeState()])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,14 @@ COMMANDS = {
     "bank": "find a conflict-free banking for a memory",
     "targets": "list the built-in targets, or print one to copy and edit",
 }
+
+
+def run() -> int:
+    """The command's own process, which is short and makes little garbage but many lasting objects."""
+    gc.set_threshold(200_000, 20, 100)
+    status = main()
+    gc.freeze()  # spares the collection at exit
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
