@@ -3,32 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
 
 from rabbet.dialects.loop.expressions import Apply, Expr, Index, Load, index, loads, variables
-from rabbet.dialects.loop.ops import ForOp
+from rabbet.dialects.loop.ops import ForOp, Statement
 from rabbet.dialects.loop.scopes import Scope
-from rabbet.passes.loops.editing import accesses, check, locals_in, loops_in, stores_in, writes
+from rabbet.passes.loops.editing import check, locals_in, loops_in, stores_in, writes
+
+
+class _Touch(NamedTuple):
+    """An element, with the ranges that its variables have there."""
+
+    element: Load
+    scope: Scope
 
 
 def require_independent(loop: ForOp, or_sums: bool = False) -> None:
     """No iteration may touch an element that another writes. `or_sums` excuses sums of integers."""
     proof = _Proof(loop)
+    touches = list(_touches(loop.body.ops, proof.scope))
     for array in sorted(writes(loop) - locals_in(loop)):
-        safe = proof.are_disjoint(accesses(loop, array)) or (or_sums and proof.is_integer_sum(array))
+        own = [touch for touch in touches if touch.element.array == array]
+        safe = proof.are_disjoint(own) or (or_sums and proof.is_integer_sum(array))
         check(safe, f"its iterations may touch the same element of {array}")
+
+
+def _touches(ops: Iterable[Operation], scope: Scope) -> Iterator[_Touch]:
+    for op in ops:
+        assert isinstance(op, Statement)
+        yield from (_Touch(element, scope) for expr in op.expressions() for element in loads(expr))
+        for block in (block for region in op.regions for block in region.blocks):
+            yield from _touches(block.ops, scope.inside(op))
 
 
 class _Proof:
     def __init__(self, loop: ForOp) -> None:
         self.loop, self.name, self.scope = loop, loop.variable.data, Scope.at(loop)
-        self.inner: set[str] = set()
-        for inner in loops_in(loop)[1:]:
-            name = inner.variable.data
-            earlier = self.scope.ranges[name] if name in self.inner else (0, 0)
-            self.scope.declare(inner)
-            self.scope.ranges[name] = max(earlier, self.scope.ranges[name])
-            self.inner.add(name)
+        self.inner = {inner.variable.data for inner in loops_in(loop)[1:]}
 
     def is_integer_sum(self, array: str) -> bool:
         """Whether each store only adds to its element, and nothing else reads the array."""
@@ -41,13 +55,14 @@ class _Proof:
         conditions = [op for op in self.loop.walk() if op.regions and op is not self.loop]
         return self.scope.arrays[array].type[0] != "f" and all(isinstance(op, ForOp) for op in conditions)
 
-    def are_disjoint(self, elements: Sequence[Load]) -> bool:
+    def are_disjoint(self, touches: Sequence[_Touch]) -> bool:
+        elements, scopes = [touch.element for touch in touches], [touch.scope for touch in touches]
         if len({len(element.indices) for element in elements}) > 1:
             elements = [Load(element.array, (self.scope.offset(element),)) for element in elements]
         axes = list(zip(*(element.indices for element in elements), strict=True))
         fused = [found for element in elements if (found := self._fused_index(element))]
         axes += [tuple(fused)] * (len(fused) == len(elements))
-        return self.scope.ranges[self.name][1] == 0 or any(map(self._separates, axes))
+        return self.scope.ranges[self.name][1] == 0 or any(self._separates(axis, scopes) for axis in axes)
 
     def _fused_index(self, element: Load) -> Index | None:
         """`e`, if the element tells both `e // n` and `e % n`, as after `fuse`."""
@@ -62,21 +77,21 @@ class _Proof:
     def _moves(atom: str | Expr, names: set[str]) -> bool:
         return atom in names if isinstance(atom, str) else bool(variables(atom) & names)
 
-    def _separates(self, indices: Sequence[Index]) -> bool:
+    def _separates(self, indices: Sequence[Index], scopes: Sequence[Scope]) -> bool:
         """Whether the variable is a digit of the index, between finer terms and coarser ones."""
         step = indices[0].step(self.name)
         if not step or any(at.step(self.name) != step for at in indices):
             return False
         shared = set.intersection(*(set(at.terms) for at in indices))
         coarse, ends = list[int](), list[int]()
-        for at in indices:
+        for at, scope in zip(indices, scopes, strict=True):
             terms = [
                 t
                 for t in at.terms
                 if t[0] != self.name and (t not in shared or self._moves(t[0], self.inner))
             ]
             coarse += [factor for _, factor in terms if abs(factor) > abs(step)]
-            ends += self.scope.range(Index(tuple(t for t in terms if abs(t[1]) <= abs(step)), at.constant))
+            ends += scope.range(Index(tuple(t for t in terms if abs(t[1]) <= abs(step)), at.constant))
         width = max(ends) - min(ends)
         span = abs(step) * self.scope.ranges[self.name][1] + width
         return width < abs(step) and (not coarse or span < math.gcd(*coarse))

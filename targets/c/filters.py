@@ -39,13 +39,13 @@ class Filters(NamedTuple):
         (low, high), zero_point = code_range(dtype_of(op.input)), quantization_of(op.input).zero_point
         reach = max(-low, high, zero_point - low, high - zero_point)
         sizes = np.abs(weights, dtype=np.int64).sum(1).astype(object)
-        bound = int((sizes * reach + abs(bias.astype(object))).max())
+        bounds = sizes * reach + abs(bias.astype(object))
         if not isinstance(op, TransposedConvOp):
             bias = bias - zero_point * weights.sum(1, np.int64)
-        sums = np.int32 if bound < ROOM_32 else np.int64
+        sums = np.int32 if bounds.max() < ROOM_32 else np.int64
         by_rows = isinstance(op, ConvOp | FullyConnectedOp)
         return cls(
-            weights, bias.astype(sums), Rescaling.of(op.scaling(), bound, op.output.data.offsets), by_rows
+            weights, bias.astype(sums), Rescaling.of(op.scaling(), bounds, op.output.data.offsets), by_rows
         )
 
     def arrays(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:

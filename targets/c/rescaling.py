@@ -31,8 +31,8 @@ class Rescaling(NamedTuple):
     """On the size of the result."""
 
     @classmethod
-    def of(cls, scaling: Scaling, bound: int, added: tuple[int, ...] = ()) -> Rescaling:
-        """For values no larger than `bound`. Python's integers keep the analysis itself from overflowing."""
+    def of(cls, scaling: Scaling, bound: int | Array, added: tuple[int, ...] = ()) -> Rescaling:
+        """For values no larger than `bound`, which may differ by channel. Python's integers cannot overflow."""
         shifts = np.array(scaling.shifts, object)
         multipliers = np.array(scaling.multipliers, object) << np.maximum(-shifts, 0)
         shifts = np.maximum(shifts, 0)
@@ -44,7 +44,11 @@ class Rescaling(NamedTuple):
         is_high = (
             scaling.rounding != Rounding.TRUNCATE and (twice | (shifts <= 31)).all() and not offsets.any()
         )
-        is_high = is_high and abs(multipliers).max() < 2**31 and (bound << lifts).max() < 2**30
+        is_high = is_high and abs(multipliers).max() < 2**31 and (bound << lifts).max() < 2**31
+        is_high = (
+            is_high
+            and ((bound * abs(multipliers) << lifts >> 31) + (1 << shifts + lifts >> 32)).max() < ROOM_32
+        )
         if not twice.any() and not offsets.any():
             spare = np.minimum([(m & -m).bit_length() - 1 if m else 0 for m in multipliers], shifts)
             short, by = multipliers >> spare, shifts - spare
@@ -55,7 +59,9 @@ class Rescaling(NamedTuple):
             nudges, drops = -half, 1 - (1 << by)
         else:
             nudges, drops = twice.astype(object) * 2**30, twice.astype(object) * 2**31
-        widest = max(bound, (bound * abs(short) + abs(offsets) + abs(nudges) + abs(drops) + half).max())
+        widest = max(
+            np.max(bound), (bound * abs(short) + abs(offsets) + abs(nudges) + abs(drops) + half).max()
+        )
         if widest >= ROOM_32 and is_high and shifts.max() < 63:
             columns = {"lift": lifts, "multiplier": multipliers, "shift": shifts + lifts - 31}
             return cls(Form.HIGH, _compact(columns), result)
