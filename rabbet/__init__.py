@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rabbet.errors import RabbetError
     from rabbet.sim.traces.model import Trace
     from rabbet.tools.banking.api import Banked, bank
+    from rabbet.tools.report.page import report
 
 __all__ = [
     "Banked",
@@ -28,6 +29,7 @@ __all__ = [
     "compile",
     "pareto",
     "read_trace",
+    "report",
     "run",
     "trace",
     "trace_tables",
@@ -45,6 +47,7 @@ _MODULES = {
     "compile": "api.compiling",
     "pareto": "api.pareto",
     "read_trace": "api.traces",
+    "report": "tools.report.page",
     "run": "api.running",
     "trace": "api.builds",
     "trace_tables": "api.traces",

@@ -230,17 +230,12 @@ def events_of(step: Step) -> dict[str, int]:
     return {name: time for name, time in times.items() if time is not None}
 
 
-def floors_of(steps: list[Step]) -> dict[str, float]:
-    """The least cycles that some steps take of each resource."""
+def _floor(steps: list[Step], cycles: int) -> dict[str, Any]:
     floors: dict[str, float] = defaultdict(float)
     for step in steps:
-        for resource, cycles in step.floors.items():
-            floors[resource] += cycles
-    return floors
-
-
-def _floor(steps: list[Step], cycles: int) -> dict[str, Any]:
-    bound, least = max(floors_of(steps).items(), key=itemgetter(1), default=("", 0))
+        for resource, needed in step.floors.items():
+            floors[resource] += needed
+    bound, least = max(floors.items(), key=itemgetter(1), default=("", 0))
     # A layer can beat the floor of its weights, if they were fetched while earlier layers ran.
     floor = min(round(least), cycles)
     return {"floor": floor, "bound": bound, "above_floor": cycles - floor}

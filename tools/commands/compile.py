@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prefix", metavar="NAME", help="starts the names of C files and symbols (default: model)")
     add("--l2", type=parse_size, metavar="SIZE", help="on a PULP cluster: the budget for tensors and weights")
     add("--power-measurement", action="store_true", help="on a PULP cluster: raise a pin during an inference")
+    add("--report", type=Path, metavar="X.html", help="write a page on time, memory and what to change")
     add("--json", action="store_true", help="print the summary as JSON")
 
 
@@ -58,7 +59,12 @@ def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Pa
         arguments.usage_error("--prefix goes with --emit c")
     if arguments.power_measurement and not target.cluster:
         arguments.usage_error(f"--power-measurement is for a PULP cluster, which {target.name} is not")
-    return form, Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
+    output = Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
+    if arguments.report and not target.accelerator:
+        arguments.usage_error(f"--report shows an Ethos-U's commands, and {target.name} has none")
+    if arguments.report and arguments.report.resolve() == output.resolve():
+        arguments.usage_error("--report would overwrite the output")
+    return form, output
 
 
 def build(arguments: argparse.Namespace) -> Compiled:
@@ -68,7 +74,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
     if arguments.model.resolve() in {
-        path.resolve() for path in (arguments.output, arguments.save_schedule) if path
+        path.resolve() for path in (arguments.output, arguments.save_schedule, arguments.report) if path
     }:
         raise RabbetError(f"the output would overwrite the model {arguments.model}")
     with status_line():
@@ -86,10 +92,13 @@ def build(arguments: argparse.Namespace) -> Compiled:
     form, output = _destination(arguments, compiled.target)
     options = {"power_measurement": arguments.power_measurement}
     files = compiled.c_files(arguments.prefix or "model", **options) if form == "c" else {}
+    page = _report(compiled, arguments.model) if arguments.report else ""
     if arguments.save_schedule:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
         write_whole(arguments.save_schedule, compiled.schedule.to_json())
+    if page:
+        write_whole(arguments.report, page.encode())
     if files:
         from rabbet.tools.folders import write_folder  # a .tflite needs none of the C back end
 
@@ -99,6 +108,13 @@ def build(arguments: argparse.Namespace) -> Compiled:
     sizes = _sizes(compiled, files)
     print(_as_json(compiled, output, sizes) if arguments.json else _summary(compiled, output, sizes))
     return compiled
+
+
+def _report(compiled: Compiled, model: Path) -> str:
+    from rabbet.tools.report.page import report  # brings the simulator with it
+
+    with status_line():
+        return report(compiled, model=model)
 
 
 def _emitted(compiled: Compiled, form: str) -> bytes:

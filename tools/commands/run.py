@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--trace", type=Path, metavar="T.json", help="record each instruction, for `rabbet trace` or Perfetto"
     )
+    add("--report", type=Path, metavar="X.html", help="write a page on time, memory and what to change")
     add(
         "--model",
         type=Path,
@@ -130,11 +131,11 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         arguments.usage_error("--trace and --target go with a .tflite, not with a folder of C")
     if arguments.on and not arguments.artifact.is_dir():
         arguments.usage_error("--on goes with a folder of C")
-    if (arguments.model or arguments.layers) and not arguments.trace:
-        arguments.usage_error("--model and --layers name the layers of a --trace")
+    if (arguments.model or arguments.layers) and not (arguments.trace or arguments.report):
+        arguments.usage_error("--model and --layers name the layers of a --trace or a --report")
     read = (arguments.artifact, arguments.input, arguments.check, arguments.model, arguments.layers)
     taken = {path.resolve(): "reads" for path in read if path}
-    for option in ("output", "trace"):
+    for option in ("output", "trace", "report"):
         if path := getattr(arguments, option):
             if use := taken.get(path.resolve()):
                 arguments.usage_error(f"--{option} would overwrite {path}, which this command {use}")
@@ -150,6 +151,10 @@ def _files(arguments: argparse.Namespace, build: Build, result: Result) -> dict[
         files[arguments.trace] = encode_trace(build.trace)
         for warning in build.trace.setup.warnings:
             print(f"rabbet: note: {printable(warning)}", file=sys.stderr)
+    if arguments.report:
+        from rabbet.tools.report.page import report  # brings the scheduler and the templates with it
+
+        files[arguments.report] = report(build).encode()
     return files
 
 

@@ -40,6 +40,8 @@ class Holding(NamedTuple):
     size: int
     writer: int
     reader: int
+    successor: int | None
+    """Who writes over them."""
 
 
 class Outsider(NamedTuple):
@@ -77,12 +79,13 @@ class _Ledger:
             + np.array(writers.strides) // writers.itemsize @ np.unravel_index(ends, writers.shape)
             for ends in (starts, stops - 1)
         )
+        successor = None if actor == _NOBODY else actor
         for pair in np.unique(pairs[starts]).tolist():
             if (writer := pair >> _READER_BITS) != _NOBODY:
                 runs = pairs[starts] == pair
                 low, high, size = firsts[runs].min(), lasts[runs].max() + 1, (stops - starts)[runs].sum()
                 reader = int(readers.flat[starts[runs][0]])
-                self.holdings.append(Holding(int(low), int(high), int(size), writer, reader))
+                self.holdings.append(Holding(int(low), int(high), int(size), writer, reader, successor))
         # What is never read lives while it is written.
         writers[...] = readers[...] = actor
 

@@ -52,6 +52,13 @@ def record(program: Program, target: Target, flow: Dataflow, layers: Sequence[st
     return Trace(setup, recorder.steps)
 
 
+def floor_of(trace: Trace) -> int:
+    """Kernels run one at a time, but weights can arrive while they do."""
+    floors = [step.floors for step in trace.steps]
+    computing = sum(max((v for name, v in floor.items() if name != WEIGHTS), default=0) for floor in floors)
+    return round(max(computing, sum(floor.get(WEIGHTS, 0) for floor in floors)))
+
+
 def kind_of(instruction: Instruction) -> str:
     if isinstance(instruction, Kernel):
         return str(instruction.function.kind)
