@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from rabbet.dialects.loop.expressions import Apply, Expr, Index, Load, index, loads, variables
+from rabbet.dialects.loop.expressions import Apply, Atom, Expr, Index, Load, index, loads, variables
 from rabbet.dialects.loop.ops import ForOp, Statement
 from rabbet.dialects.loop.scopes import Scope
 from rabbet.passes.loops.editing import check, locals_in, loops_in, stores_in, writes
@@ -77,21 +77,31 @@ class _Proof:
     def _moves(atom: str | Expr, names: set[str]) -> bool:
         return atom in names if isinstance(atom, str) else bool(variables(atom) & names)
 
+    def _digit(self, at: Index) -> tuple[Atom, int] | None:
+        """The one term that tells the iteration, and its factor: the variable, or its place in a ring."""
+        if step := at.step(self.name):
+            return self.name, step
+        moving = [term for term in at.terms if self._moves(term[0], {self.name})]
+        match moving:
+            case [(Apply("%", (Index() as position, Index((), size))) as place, factor)]:
+                goes_round_once = position.step(self.name) == 1 and self.scope.ranges[self.name][1] < size
+                return (place, factor) if goes_round_once and not self._moves(place, self.inner) else None
+        return None
+
     def _separates(self, indices: Sequence[Index], scopes: Sequence[Scope]) -> bool:
         """Whether the variable is a digit of the index, between finer terms and coarser ones."""
-        step = indices[0].step(self.name)
-        if not step or any(at.step(self.name) != step for at in indices):
+        found = self._digit(indices[0])
+        if not found or any(self._digit(at) != found for at in indices):
             return False
+        digit, step = found
         shared = set.intersection(*(set(at.terms) for at in indices))
         coarse, ends = list[int](), list[int]()
         for at, scope in zip(indices, scopes, strict=True):
             terms = [
-                t
-                for t in at.terms
-                if t[0] != self.name and (t not in shared or self._moves(t[0], self.inner))
+                t for t in at.terms if t[0] != digit and (t not in shared or self._moves(t[0], self.inner))
             ]
             coarse += [factor for _, factor in terms if abs(factor) > abs(step)]
             ends += scope.range(Index(tuple(t for t in terms if abs(t[1]) <= abs(step)), at.constant))
         width = max(ends) - min(ends)
-        span = abs(step) * self.scope.ranges[self.name][1] + width
+        span = abs(step) * self.scope.range(digit)[1] + width
         return width < abs(step) and (not coarse or span < math.gcd(*coarse))
