@@ -20,8 +20,14 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
         ours = _unedited(folder)
         for name, text in files.items():
             path = folder / name
-            if os.path.lexists(path) and name not in ours and not (path.is_file() and path.read_bytes() == text.encode()):
-                raise RabbetError(f"{path} was edited, or is not rabbet's; move it away or choose another folder")
+            if (
+                os.path.lexists(path)
+                and name not in ours
+                and not (path.is_file() and path.read_bytes() == text.encode())
+            ):
+                raise RabbetError(
+                    f"{path} was edited, or is not rabbet's; move it away or choose another folder"
+                )
         folder.mkdir(exist_ok=True)
         try:
             for name, partial in partials.items():

@@ -78,7 +78,9 @@ class Unrolled:
                 ):
                     if is_empty(part):
                         continue
-                    if part[CHANNELS] != wanted[layer.output][CHANNELS]:  # a ring cannot wrap along the channels
+                    if (
+                        part[CHANNELS] != wanted[layer.output][CHANNELS]
+                    ):  # a ring cannot wrap along the channels
                         part = along(part, CHANNELS, 0, self.graph.tensors[tensor].shape[CHANNELS])
                     wanted[tensor] = hull(wanted[tensor], part) if tensor in wanted else part
         return wanted
@@ -108,7 +110,9 @@ class _Interleaving:
         if self.axis == ROWS and box[COLUMNS] == (0, graph.tensors[self.result].shape[COLUMNS]):
             for tensor in inner:  # whole rows are contiguous, so they load faster than parts of them
                 if tensor in self.boxes and self._copy_plan(last_layer(self.members[tensor])):
-                    self.boxes[tensor] = along(whole(graph.tensors[tensor].shape), ROWS, *self.boxes[tensor][ROWS])
+                    self.boxes[tensor] = along(
+                        whole(graph.tensors[tensor].shape), ROWS, *self.boxes[tensor][ROWS]
+                    )
         self.filled = {tensor: self._walked(box[self.axis])[0] for tensor, box in self.boxes.items()}
         self.uses: dict[int, list[_Use]] = defaultdict(list)
 
