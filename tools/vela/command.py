@@ -118,6 +118,10 @@ def _build(arguments: argparse.Namespace, target: Target, size: int | None) -> C
 
 def _system(vela: argparse.Namespace) -> System:
     hardware = load_target(vela.target) if vela.target else _accelerator(vela.accelerator_config)
+    if not hardware.accelerator:
+        raise RabbetError(
+            f"Vela's options are for an Ethos-U, and {hardware.name} has none; use -o and --emit"
+        )
     if vela.target and not vela.config and vela.system_config == flags.UNNAMED:
         named = vela.memory_mode != flags.UNNAMED
         return System(in_mode(hardware, parse_mode(vela.memory_mode)) if named else hardware)

@@ -127,6 +127,7 @@ def test_an_idle_option_gets_a_warning(run):
         ("--cpu-tensor-alignment 32", "--cpu-tensor-alignment 32 is not supported"),
         ("--cop-format COP2 --separate-io-regions", "COP1"),
         ("--ignore-ops SOFTMAX", "--ignore-ops SOFTMAX is not supported"),
+        ("--target cortex-m55 --output-dir output", "cortex-m55 has none"),
         ("--config missing.ini", "cannot read the configuration missing.ini"),
         ("--memory-mode Shared_SRAM", "did you mean Shared_Sram"),
         ("--memory-mode Dedicated_Sram", "must be Sram or Dram"),
