@@ -13,11 +13,12 @@ from rabbet.api.layer_maps import LayerMap, map_beside
 from rabbet.api.loading import TargetChoice
 from rabbet.dialects.ethosu.operations import Kernel
 from rabbet.dialects.npu.recipe import Recipe
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation import replay
-from rabbet.sim.oracles.replay import require_same_ends
 from rabbet.sim.program import Program
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
 from rabbet.sim.traces.ethosu.matching import match_layers
@@ -83,7 +84,10 @@ class Build:
         if model.suffix.lower() == ".mlir":
             return parse_ir(model.read_bytes(), str(model))
         module = replay(model, self.program.recipe or Recipe())
-        require_same_ends(self.program, module)
+        # Types may differ: Vela's users often strip a model's conversions before they compile it.
+        shapes = [shape_of(value) for value in functions(module)[0].args]
+        if missing := [port for port in self.program.inputs if port.shape not in shapes]:
+            raise RabbetError(f"these are different models: {model} has no input like {missing[0]}")
         return module
 
     @cached_property

@@ -211,7 +211,7 @@ class Analysis:
         for step in steps:
             call_ends[step.call] = max(call_ends[step.call], step.retire)
         cycles, busy, free = defaultdict[str, int](int), defaultdict[str, int](int), 0
-        main = [steps[index] for index in next(iter(self.usages.values())).steps] or steps[-1:]
+        main = [steps[index] for index in self.usages[self.trace.setup.main_unit].steps] or steps[-1:]
         for step, following in zip_longest(main, main[1:]):
             end = step.retire
             if following is None:
@@ -235,7 +235,7 @@ def _floor(steps: list[Step], cycles: int) -> dict[str, Any]:
     for step in steps:
         for resource, needed in step.floors.items():
             floors[resource] += needed
-    bound, least = max(floors.items(), key=itemgetter(1), default=("", 0))
+    bound, least = max(sorted(floors.items()), key=itemgetter(1), default=("", 0))
     # A layer can beat the floor of its weights, if they were fetched while earlier layers ran.
     floor = min(round(least), cycles)
     return {"floor": floor, "bound": bound, "above_floor": cycles - floor}

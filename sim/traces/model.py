@@ -73,15 +73,21 @@ class Setup(msgspec.Struct, omit_defaults=True, kw_only=True):
     clock_mhz: Rate
     cycles: Cycles
     """Time between calls is left out: it belongs to the host."""
-    units: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
-    """Each unit that does work, with the name of what delays a step that has nothing left to wait for.
-
-    The first is the main one, by whose time the total is shared among layers.
-    """
+    units: dict[str, str]
+    """Each unit that does work, with the name of what delays a step that has nothing left to wait for."""
+    main_unit: str
+    """By its time the total is shared among layers."""
     buses: dict[str, Rate] = {}
     """Bytes per cycle."""
     marks: list[Mark] = []
     warnings: list[str] = []
+
+    def __post_init__(self) -> None:
+        if self.main_unit not in self.units:
+            raise ValueError(f"the main unit {self.main_unit!r} is not among the units")
+        # Tools that rewrite JSON may reorder its keys.
+        self.units = {self.main_unit: ""} | dict(sorted(self.units.items()))
+        self.buses = dict(sorted(self.buses.items()))
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def record(program: Program, target: Target, flow: Dataflow, layers: Sequence[st
         clock_mhz=target.clock_mhz,
         cycles=recorder.cycles,
         units={NPU: "command issue", DMA: "read latency"},
+        main_unit=NPU,
         buses={name: device.bytes_per_cycle for name, device in target.devices.items()},
         marks=marks,
     )

@@ -38,6 +38,7 @@ def import_hpu(text: str) -> Trace:
         clock_mhz=CLOCK_MHZ,
         cycles=events[-1].time,
         units={"pbs": "batch forming", "alu": "dispatch", "memory": "dispatch"},
+        main_unit="pbs",
         marks=marks,
         warnings=warnings,
     )
