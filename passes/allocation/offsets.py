@@ -29,16 +29,16 @@ def assign_offsets(sizes: Sequence[int], separations: Separations, goal: int, ef
     def excess(offsets: Sequence[int]) -> int:
         return sum(end - goal for end in problem.ends(offsets) if end > goal)
 
-    if not excess(offsets := largest_first(problem)):
-        return offsets
-    offsets = min(offsets, from_both_ends(problem, goal), key=excess)
+    if not excess(stacked := largest_first(problem)):
+        return stacked
+    offsets = min(stacked.copy(), from_both_ends(problem, goal), key=excess)
     steps = STEPS_PER_BUFFER * max(len(sizes), FEW_BUFFERS)
     budget = Budget(effort * steps)
     if not lower_peaks(problem, offsets, goal, budget.part(steps // 4)):
         offsets = _repack(problem, offsets, goal, budget.part(budget.steps * 7 // 8))
         lower_peaks(problem, offsets, goal, budget)
     problem.settle(range(len(sizes)), offsets)
-    return offsets
+    return min(offsets, stacked, key=problem.height)
 
 
 def _repack(problem: Problem, offsets: list[int], goal: int, budget: Budget) -> list[int]:
@@ -50,7 +50,7 @@ def _repack(problem: Problem, offsets: list[int], goal: int, budget: Budget) -> 
     blocks = Blocks(problem, sections)
     low = max(goal, blocks.bound)
     for attempt in count():
-        high = max(problem.ends(offsets))
+        high = problem.height(offsets)
         if low >= high or budget.steps < one_pass:
             break
         ceiling = low if attempt == 1 else (low + high) // 2

@@ -40,6 +40,6 @@ def lower_peaks(problem: Problem, offsets: list[int], goal: int, budget: Budget)
             lower(buffer, max(goal, sizes[buffer]))
         if offsets[buffer] == offset:
             stubborn.add(buffer)
-            impossible = lower(buffer, offset + sizes[buffer] - problem.unit).impossible
+            impossible = lower(buffer, offset + sizes[buffer] - 1).impossible
             proved &= impossible or offsets[buffer] < offset
     return proved and not peaks

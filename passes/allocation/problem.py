@@ -27,6 +27,9 @@ class Problem:
     def ends(self, offsets: Sequence[int]) -> list[int]:
         return [offset + size for offset, size in zip(offsets, self.sizes, strict=True)]
 
+    def height(self, offsets: Sequence[int]) -> int:
+        return max(self.ends(offsets))
+
     def lowest_free(self, buffer: int, offsets: Sequence[int], lowest: int = 0) -> int:
         """The first offset from `lowest` up that the other placed buffers leave free."""
         barred = sorted(

@@ -1,6 +1,7 @@
-"""Random allocation problems, and a check of offsets that knows nothing of separations."""
+"""Random allocation problems, and checks by brute force."""
 
-from itertools import count, pairwise
+from itertools import count, pairwise, permutations
+from operator import add
 
 import numpy as np
 
@@ -92,3 +93,25 @@ def shares_a_byte(lifetimes, offsets):
         for time, low, high in zip(count(life.first), life.low, life.high):
             owners[time, offset + low : offset + max(low, high)] += 1
     return owners.max() > 1
+
+
+def least_height(sizes, separations):
+    """Tries both orders of every pair, and finds the lowest offsets for each set of orders."""
+    pairs = [(a, b) for a, row in enumerate(separations) for b in row if a < b]
+    least = sum(sizes) + 16 * len(sizes)
+
+    def extend(orders, offsets):
+        nonlocal least
+        while late := [(a, b) for a, b in orders if offsets[b] < offsets[a] + separations[a][b]]:
+            for a, b in late:
+                offsets[b] = max(offsets[b], offsets[a] + separations[a][b])
+            if max(map(add, offsets, sizes)) >= least:
+                return
+        if len(orders) == len(pairs):
+            least = min(least, max(map(add, offsets, sizes)))
+            return
+        for order in permutations(pairs[len(orders)]):
+            extend([*orders, order], offsets.copy())
+
+    extend([], [0] * len(sizes))
+    return least
