@@ -95,7 +95,7 @@ def _layer_cycles(target: Target, layer: LayerOp, row_major_input: bool, fetches
         if isinstance(origin.owner, ConstOp):
             return Storage(Memory.CONSTANTS)
         if row_major_input and isinstance(origin, BlockArgument):
-            return Storage(Memory.ARENA)
+            return Storage(target.budgeted)  # where there is a fast memory, a copy can be staged in it
         reshaped = any(isinstance(user, ReshapeOp) for user in users(origin))
         bricks = model.accepts_bricks(port) and not reshaped and shape_of(value)[3] > 1
         return Storage(target.budgeted, Layout.NHCWB16 if bricks else Layout.NHWC)

@@ -76,4 +76,7 @@ def _idle_taps(op: Sliding, axis: int, counts: Array) -> tuple[int, int]:
         min(int(np.argmax(taps)), pad // window.dilation[axis])
         for taps, pad in zip((counts, counts[::-1]), window.pad[axis::2], strict=True)
     )
-    return before, after
+    # Padding as wide as the window would take a layer of its own.
+    span = window.span(axis) - (before + after) * window.dilation[axis]
+    left = np.subtract(window.pad[axis::2], np.multiply((before, after), window.dilation[axis]))
+    return (before, after) if left.max() < span else (0, 0)

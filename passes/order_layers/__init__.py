@@ -18,11 +18,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
+from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.passes.applied import note_applied
 from rabbet.passes.order_layers.search import Region, Step
 from rabbet.passes.scheduling.graph import Graph
+from rabbet.targets.description import target_of
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,20 @@ class OrderLayers(ModulePass):
     name = "order-layers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        spills = TargetAttr.name in op.attributes and target_of(op).roles.fast is not None
         for function in functions(op):
             graph = Graph(function)
             if any(layer.op.plan for layer in graph.layers):
                 raise RabbetError("the layers have plans already; run order-layers before choose-schedule")
-            if (order := list(_order(graph))) != sorted(order):
+            if (order := list(_order(graph, spills))) != sorted(order):
                 _rearrange(function.body.block, [graph.layers[at].op for at in order])
         note_applied(op, self)
 
 
-def _order(graph: Graph) -> Iterator[int]:
+def _order(graph: Graph, spills: bool) -> Iterator[int]:
+    """With `spills`, what the caller and the CPU touch lies in a large memory, and does not count."""
     tensors = graph.tensors
-    sizes = {index: tensor.size() for index, tensor in enumerate(tensors)}
+    sizes = {index: 0 if spills and tensor.shared else tensor.size() for index, tensor in enumerate(tensors)}
     steps = [
         Step(frozenset(tensors[t].root for t in layer.inputs if not graph.root(t).constant), layer.output)
         for layer in graph.layers

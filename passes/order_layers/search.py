@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import pairwise
 from typing import NamedTuple
 
 TRIES_PER_PLACE = 256
 """How many steps are tried for each place in the order. A search that needs no more is exact."""
+WORTH_A_CHANGE = 0.9
+"""Of the peak, unless the change also brings a chain together."""
 
 
 class Step(NamedTuple):
@@ -42,21 +45,49 @@ class Region:
                 self.readers[tensor].append(at)
 
     def best_order(self) -> list[int]:
-        """The given order stays unless another has a lower peak, or as low a one and fewer breaks."""
-        return min(list(range(len(self.steps))), _Search(self).order(), key=self.badness)
+        """The given order stays unless another is clearly better, and no worse with cascades or without.
 
-    def badness(self, order: Sequence[int]) -> tuple[int, int]:
-        """The peak, and how many chains' links are apart, so that they could not cascade."""
-        peak = live = 0
+        Changing it is not free: it also decides which weights can be fetched during which layers.
+        """
+        best = given = list(range(len(self.steps)))
+        limits, links = self.peaks(given), self.links()
+        least = sum(limits) * (WORTH_A_CHANGE if self.joined(given) == links else 1)
+        for order in (self.searched_order(), self._without(links).searched_order()):
+            peaks = self.peaks(order)
+            if sum(peaks) <= least and all(peak <= most for peak, most in zip(peaks, limits, strict=True)):
+                best, least = order, sum(peaks)
+        return best
+
+    def searched_order(self) -> list[int]:
+        """The order with the lowest peak, of those that keep each chain together."""
+        return _Search(self).order()
+
+    def peaks(self, order: Sequence[int]) -> tuple[int, int]:
+        """With whole tensors, and if what passes between neighbours in a chain takes no room."""
+        return self._peak(order), self._without(self.joined(order))._peak(order)
+
+    def links(self) -> set[int]:
+        """The steps after which a chain goes on."""
+        return {link for link in map(self.link_before, range(len(self.steps))) if link is not None}
+
+    def joined(self, order: Sequence[int]) -> set[int]:
+        """The links that an order leaves together, so that they can cascade."""
+        return {before for before, at in pairwise(order) if self.link_before(at) == before}
+
+    def _without(self, links: Set[int]) -> Region:
+        sizes = {tensor: self.sizes[tensor] for tensor in (*self.readers, *self.writer)}
+        return Region(self.steps, sizes | {self.steps[link].writes: 0 for link in links}, self.lasting)
+
+    def _peak(self, order: Sequence[int]) -> int:
         unread = {tensor: len(readers) for tensor, readers in self.readers.items()}
+        peak = live = sum(self.sizes[tensor] for tensor in unread if tensor not in self.writer)
         for step in (self.steps[at] for at in order):
             live += self.sizes[step.writes]
             peak = max(peak, live)
             for tensor in step.reads:
                 unread[tensor] -= 1
                 live -= self.sizes[tensor] * (not unread[tensor] and tensor not in self.lasting)
-        pairs = zip([None, *order], order, strict=False)
-        return peak, sum(self.link_before(at) not in (None, before) for before, at in pairs)
+        return peak
 
     def link_before(self, at: int) -> int | None:
         """The step whose result is all that this one reads, if nothing else reads it."""

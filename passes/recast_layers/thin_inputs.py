@@ -31,7 +31,7 @@ LANES = 8
 """The multipliers take this many input channels at once, and give as many outputs."""
 TAPS_AT_ONCE = 4
 PATCHES_PRICED = 2
-LARGEST_RING_SHARE = 0.2
+LARGEST_RING_SHARE = 1 / 8
 """The rows of patches that one window spans may add this much to the bytes of the input and the result."""
 
 

@@ -36,3 +36,14 @@ func.func @trims_taps_that_meet_only_padding(%x: tensor<1x3x4x2x!q>) -> tensor<1
     : (tensor<1x3x4x2x!q>, tensor<1x7x7x2xi8>, tensor<2xi32>) -> tensor<1x3x4x2x!q>
   func.return %y : tensor<1x3x4x2x!q>
 }
+
+// The first tap meets only padding, but without it the last window would be nothing but padding.
+// CHECK-LABEL: @keeps_the_window_wider_than_its_padding
+// CHECK:         npu.depthwise {{.*}} window<size = [2, 1]
+func.func @keeps_the_window_wider_than_its_padding(%x: tensor<1x1x4x2x!q>) -> tensor<1x2x4x2x!q> {
+  %w = npu.const dense<1> : tensor<1x2x1x2xi8> -> tensor<1x2x1x2xi8>
+  %b = npu.const dense<0> : tensor<2xi32> -> tensor<2xi32>
+  %y = npu.depthwise %x, %w, %b window <size = [2, 1], dilation = [2, 1], pad = [2, 0, 1, 0]>
+    : (tensor<1x1x4x2x!q>, tensor<1x2x1x2xi8>, tensor<2xi32>) -> tensor<1x2x4x2x!q>
+  func.return %y : tensor<1x2x4x2x!q>
+}

@@ -33,12 +33,23 @@ def test_small_regions_match_brute_force():
     improved = 0
     for seed in range(60):
         region, given = random_region(seed, 6), range(6)
-        scores = [region.badness(order) for order in permutations(given) if works(region, order)]
-        least = min(region.badness(given)[0], *(peak for peak, breaks in scores if not breaks))
-        order = region.best_order()
-        assert works(region, order) and region.badness(order)[0] == least
-        improved += least < region.badness(given)[0]
+        orders = (own for own in permutations(given) if works(region, own))
+        least = min(region.peaks(own)[0] for own in orders if region.joined(own) == region.links())
+        order = region.searched_order()
+        assert works(region, order) and region.peaks(order)[0] == least
+        improved += least < region.peaks(given)[0]
     assert improved > 15
+
+
+def test_a_new_order_is_no_worse_with_cascades_or_without():
+    changed = 0
+    for seed in range(200):
+        region, given = random_region(seed, 12), list(range(12))
+        order = region.best_order()
+        assert works(region, order)
+        assert all(new <= old for new, old in zip(region.peaks(order), region.peaks(given), strict=True))
+        changed += order != given
+    assert 50 < changed < 200
 
 
 def test_many_branches_run_one_after_another():
@@ -47,7 +58,7 @@ def test_many_branches_run_one_after_another():
     steps += [Step(frozenset({1 + at}), 1 + count + at) for at in range(count)]
     sizes = {tensor: 1000 if 0 < tensor <= count else 1 for tensor in range(2 * count + 1)}
     region = Region(steps, sizes, {0})
-    assert region.badness(region.best_order()) == (1000 + count, 0)
+    assert region.peaks(region.best_order()) == (1001 + count, 1 + count)
 
 
 def formed(model):
