@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rabbet.api.assembling import assemble, disassemble
     from rabbet.api.builds import trace
     from rabbet.api.compiling import Compiled, compile
     from rabbet.api.pareto import Point, pareto
@@ -24,9 +25,11 @@ __all__ = [
     "RabbetError",
     "Result",
     "Trace",
+    "assemble",
     "bank",
     "compare_traces",
     "compile",
+    "disassemble",
     "pareto",
     "read_trace",
     "report",
@@ -42,9 +45,11 @@ _MODULES = {
     "RabbetError": "errors",
     "Result": "api.running",
     "Trace": "sim.traces.model",
+    "assemble": "api.assembling",
     "bank": "tools.banking.api",
     "compare_traces": "api.traces",
     "compile": "api.compiling",
+    "disassemble": "api.assembling",
     "pareto": "api.pareto",
     "read_trace": "api.traces",
     "report": "tools.report.page",

@@ -16,6 +16,8 @@ COMMANDS = {
     "pareto": "list the schedules that trade SRAM against cycles",
     "run": "simulate a compiled model, and check it against the original",
     "trace": "analyse a trace, or compare two",
+    "disasm": "show the command streams of a compiled model as assembly",
+    "asm": "assemble command streams, or put them back into a model",
     "bank": "find a conflict-free banking for a memory",
     "targets": "list the built-in targets, or print one to copy and edit",
 }

@@ -33,6 +33,10 @@ class Field:
     """Sizes start at 1 and are stored minus one. Fields that start below 0 are two's complement."""
     choices: tuple[str | None, ...] = ()
     """The name of each value of an enumeration. None marks a value without meaning."""
+    hexadecimal: bool = False
+    """How assembly prints it."""
+    either_sign: bool = False
+    """The value is signed if the tensor that it belongs to is."""
 
     @cached_property
     def values(self) -> range:
@@ -53,6 +57,11 @@ class Field:
 
     def allows(self, value: int) -> bool:
         return value in self.values and not (self.choices and self.choices[value] is None)
+
+    def holds(self) -> str:
+        """The values that it allows, in words."""
+        named = ", ".join(f"{number} ({name})" for number, name in enumerate(self.choices) if name)
+        return named or f"{self.values[0]} to {self.values[-1]}"
 
 
 @dataclass(frozen=True)
@@ -92,9 +101,8 @@ class Format:
         return values
 
     def _refusal(self, field: Field, value: int) -> VerifyException:
-        allowed = ", ".join(f"{number} ({name})" for number, name in enumerate(field.choices) if name)
-        allowed = allowed or f"{field.values[0]} to {field.values[-1]}"
-        return VerifyException(f"the {field.name} of {self.name} is {value}, but the field holds {allowed}")
+        message = f"the {field.name} of {self.name} is {value}, but the field holds {field.holds()}"
+        return VerifyException(message)
 
 
 def _flag(name: str, bit: int) -> Field:
@@ -109,12 +117,12 @@ def _choice(name: str, first_bit: int, bits: int, *choices: str | None) -> Field
     return Field(name, first_bit, bits, choices=choices)
 
 
-_ADDRESS = Field("address", 0, 40)
+_ADDRESS = Field("address", 0, 40, hexadecimal=True)
 _STRIDE = Field("stride", 0, 40, lowest=-(1 << 39))
 _REGION = Field("region", 0, 3)
 _BANK = Field("bank", 0, 6)
-_NUMBER = Field("number", 0, 16)
-"""Signed if the tensor that it belongs to is."""
+_NUMBER = Field("number", 0, 16, either_sign=True)
+_MASK = Field("mask", 0, 16, hexadecimal=True)
 _SCALE = Field("multiplier", 0, 32), Field("shift", 32, 6)
 _SIGNED = _flag("signed", 0)
 _LAYOUT = _choice("layout", 6, 2, "nhwc", "nhcwb16")
@@ -142,8 +150,8 @@ def _feature_map(name: str, code: int) -> list[_Row]:
 
 
 _TABLE: list[_Row] = [
-    (0x000, "STOP", Field("mask", 0, 16)),
-    (0x001, "IRQ", Field("mask", 0, 16)),
+    (0x000, "STOP", _MASK),
+    (0x001, "IRQ", _MASK),
     (0x002, "CONV"),
     (0x003, "DEPTHWISE"),
     (0x005, "POOL", _choice("kind", 0, 3, "max_pool", "avg_pool", "sum")),
@@ -260,15 +268,22 @@ def to_words(commands: Iterable[tuple[str, int]]) -> list[int]:
     return words
 
 
+def command_at(words: Sequence[int], index: int) -> Command:
+    value, code = divmod(words[index], 1 << 16)
+    if (format := _BY_CODE.get(code)) is None:
+        raise VerifyException(f"no command has the code {code:#06x}")
+    if index + format.words > len(words):
+        raise VerifyException(f"the stream ends inside {format.name}")
+    return Command(format.name, value << 32 | words[index + 1] if code & _WIDE else value)
+
+
 def from_words(words: Sequence[int]) -> Iterator[tuple[int, Command]]:
     """Each command, after its offset in bytes."""
     index = 0
     while index < len(words):
-        offset = index * WORD_BYTES
-        value, code = divmod(words[index], 1 << 16)
-        if (format := _BY_CODE.get(code)) is None:
-            raise VerifyException(f"command at {offset:#x}: no command has the code {code:#06x}")
-        index += format.words
-        if index > len(words):
-            raise VerifyException(f"command at {offset:#x}: the stream ends inside {format.name}")
-        yield offset, Command(format.name, value << 32 | words[index - 1] if code & _WIDE else value)
+        try:
+            command = command_at(words, index)
+        except VerifyException as error:
+            raise VerifyException(f"command at {index * WORD_BYTES:#x}: {error}") from None
+        yield index * WORD_BYTES, command
+        index += FORMATS[command.name].words

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from rabbet.dialects.ethosu.operations import Npu
 from rabbet.errors import RabbetError
 from rabbet.targets.description import builtin_names, load_target
 
-_MAGIC = int.from_bytes(b"COP1", "little")
+SIGNATURE = b"COP1"
+_MAGIC = int.from_bytes(SIGNATURE, "little")
 _CONFIGURE, _STREAM, _NOP = 1, 2, 5
 """The driver's actions, in the low byte of a word."""
 _CONFIGURE_WORD = 0x00100000 | _CONFIGURE
-_ARCHITECTURE = 0x10066001
+ARCHITECTURE = 0x10066001
+"""The ID word. Its top 12 bits are the version that a driver must support."""
 _PRODUCTS = {55: 0, 65: 1}
 _MOST_WORDS = (1 << 22) - 1
 
@@ -28,30 +31,60 @@ def _configuration(npu: Npu) -> int:
     return npu.macs.bit_length() - 1 | npu.banks * npu.cores << 8 | _PRODUCTS[npu.product] << 28
 
 
-def wrap(npu: Npu, words: Sequence[int]) -> bytes:
+class Header(NamedTuple):
+    npu: Npu
+    architecture: int
+    stream: range
+    """The indices of the words that are commands."""
+
+
+def wrap(npu: Npu, words: Sequence[int], architecture: int = ARCHITECTURE) -> bytes:
+    header = [_MAGIC, _CONFIGURE_WORD, _configuration(npu), architecture]
+    header += [_NOP] * 3  # so that the stream starts on a 16-byte boundary
+    return np.array([*header, *_counted(words)], "<u4").tobytes()
+
+
+def rewrap(payload: bytes, words: Sequence[int]) -> bytes:
+    """A payload with its own header and other commands."""
+    return payload[: -4 * len(_counted(unwrap(payload)[1]))] + np.array(_counted(words), "<u4").tobytes()
+
+
+def _counted(words: Sequence[int]) -> list[int]:
     count = len(words)
     if count > _MOST_WORDS:
         raise RabbetError(f"the command stream has {4 * count} bytes, but must stay below 16 MiB")
-    header = [_MAGIC, _CONFIGURE_WORD, _configuration(npu), _ARCHITECTURE]
-    header += [_NOP] * 3  # so that the stream starts on a 16-byte boundary
-    header.append(_STREAM | count >> 16 << 8 | (count & 0xFFFF) << 16)
-    return np.array([*header, *words], "<u4").tobytes()
+    return [_STREAM | count >> 16 << 8 | (count & 0xFFFF) << 16, *words]
 
 
 def unwrap(payload: bytes) -> tuple[Npu, list[int]]:
     words: list[int] = np.frombuffer(payload, "<u4", len(payload) // 4).tolist()
-    if len(payload) % 4 or len(words) < 5 or words[0] != _MAGIC or words[1] & 0xFF != _CONFIGURE:
+    npu, _, stream = read_header([] if len(payload) % 4 else words)
+    if stream.stop != len(words):
+        raise _wrong_length(stream, len(words))
+    return npu, words[stream.start :]
+
+
+def read_header(words: Sequence[int], first: int = 0) -> Header:
+    """Of the payload that starts at word `first`."""
+    header = words[first : first + 5]
+    if len(header) < 5 or header[0] != _MAGIC or header[1] & 0xFF != _CONFIGURE:
         raise RabbetError("the Ethos-U payload does not open with a COP1 header")
-    npu = _configured(words[2])
-    if words[3] >> 20 != _ARCHITECTURE >> 20:
-        raise RabbetError(f"the Ethos-U payload is for the architecture {words[3]:#010x}, not version 1.0")
-    start = next((index + 1 for index in range(4, len(words)) if words[index] != _NOP), len(words))
-    action, stream = words[start - 1], words[start:]
-    if action & 0xFF != _STREAM or start % 4:
+    npu = _configured(header[2])
+    if header[3] >> 20 != ARCHITECTURE >> 20:
+        raise RabbetError(f"the Ethos-U payload is for the architecture {header[3]:#010x}, not version 1.0")
+    start = next((index + 1 for index in range(first + 4, len(words)) if words[index] != _NOP), len(words))
+    action = words[start - 1]
+    if action & 0xFF != _STREAM or (start - first) % 4:
         raise RabbetError("the Ethos-U payload has no command stream on a 16-byte boundary")
-    if (count := action >> 16 | (action >> 8 & 0xFF) << 16) != len(stream):
-        raise RabbetError(f"the Ethos-U payload announces {count} words of commands, but has {len(stream)}")
-    return npu, stream
+    stream = range(start, start + (action >> 16 | (action >> 8 & 0xFF) << 16))
+    if stream.stop > len(words):
+        raise _wrong_length(stream, len(words))
+    return Header(npu, header[3], stream)
+
+
+def _wrong_length(stream: range, end: int) -> RabbetError:
+    found = end - stream.start
+    return RabbetError(f"the Ethos-U payload announces {len(stream)} words of commands, but has {found}")
 
 
 def _configured(word: int) -> Npu:

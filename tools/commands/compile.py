@@ -21,7 +21,7 @@ from rabbet.tools.files import write_whole
 from rabbet.tools.model_options import add_model_arguments, model_options
 from rabbet.tools.status import status_line
 
-SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "c": "", "mlir": ".mlir"}
+SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "asm": ".s", "c": "", "mlir": ".mlir"}
 """Of the output, by what `--emit` asks for. C is a folder."""
 
 
@@ -121,6 +121,10 @@ def _emitted(compiled: Compiled, form: str) -> bytes:
     match form:
         case "raw":
             return emit_raw(compiled.module)
+        case "asm":
+            from rabbet.api.assembling import disassemble  # lark is slow to import
+
+            return disassemble(compiled.module).encode()
         case "mlir":
             return compiled.ir().encode()
     return compiled.data

@@ -1,0 +1,105 @@
+"""Converts command streams between assembly, hex, binary, IR and compiled models."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from io import StringIO
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.printer import Printer
+
+from rabbet.errors import RabbetError
+from rabbet.frontend.mlir import parse_ir
+from rabbet.lowering.asm_to_ethosu import module_of
+from rabbet.lowering.asm_to_tflite import read_streams, replace_streams
+from rabbet.lowering.ethosu_to_asm import listings_of
+from rabbet.passes.preparation import is_tflite
+from rabbet.targets.description import load_target
+from rabbet.targets.ethosu.assembly.assembler import read_assembly
+from rabbet.targets.ethosu.assembly.disassembler import Level, write_assembly
+from rabbet.targets.ethosu.assembly.images import read_binary, read_hex, write_binary, write_hex
+from rabbet.targets.ethosu.assembly.listing import Listing
+
+Source = str | PathLike[str] | bytes | ModuleOp
+"""Assembly as text, a file of any form, the bytes of a model or of payloads, or IR.
+
+A string is a file's name unless it has several lines.
+"""
+Form = Literal["asm", "hex", "bin", "mlir"]
+
+FORMS: dict[str, Form] = {".s": "asm", ".asm": "asm", ".hex": "hex", ".bin": "bin", ".mlir": "mlir"}
+"""By the suffix of a file."""
+
+
+def assemble(
+    source: Source,
+    *,
+    into: str | PathLike[str] | bytes | None = None,
+    emit: Form = "bin",
+    level: Level = "registers",
+    bare: bool = False,
+    target: str | None = None,
+) -> bytes:
+    """The model `into` with the source's streams, or else the streams in the form `emit`.
+
+    The options are those of `rabbet asm`. Raises `RabbetError` if the source is refused.
+    """
+    listings = read_listings(source, target)
+    if into is None:
+        return write_listings(listings, emit, level, bare)
+    return replace_streams(into if isinstance(into, bytes) else Path(into).read_bytes(), listings)
+
+
+def disassemble(source: Source, *, level: Level = "operations", target: str | None = None) -> str:
+    """Assembly that gives the same streams back. The options are those of `rabbet disasm`."""
+    return write_assembly(read_listings(source, target), level)
+
+
+def read_listings(source: Source, target: str | None = None) -> list[Listing]:
+    """`target` names the hardware of a stream that has no header."""
+    if isinstance(source, ModuleOp):
+        return listings_of(source)
+    if isinstance(source, str) and ("\n" in source or "\r" in source):
+        return read_assembly(source)
+    npu = load_target(target).npu if target else None
+    if isinstance(source, bytes):
+        return read_streams(source) if is_tflite(source) else read_binary(source, npu)
+    path = Path(source)
+    data, form = path.read_bytes(), FORMS.get(path.suffix.lower())
+    if is_tflite(data) or path.suffix.lower() == ".tflite":
+        return read_streams(data)
+    if form == "mlir":
+        return listings_of(parse_ir(data, str(path)))
+    if form == "hex":
+        return read_hex(_text(data, path), npu, str(path))
+    # Every stream has zero bytes, and no text in UTF-8 does.
+    if form == "asm" or (form is None and b"\0" not in data):
+        return read_assembly(_text(data, path), str(path))
+    return read_binary(data, npu)
+
+
+def write_listings(listings: list[Listing], form: Form, level: Level, bare: bool = False) -> bytes:
+    match form:
+        case "asm":
+            return write_assembly(listings, level).encode()
+        case "hex":
+            return write_hex(listings, bare).encode()
+        case "bin":
+            return write_binary(listings, bare)
+        case "mlir":
+            text = StringIO()
+            Printer(text, print_debuginfo=True).print_op(module_of(listings, level == "operations"))
+            return f"{text.getvalue()}\n".encode()
+    raise ValueError(f"there is no form {form!r}")
+
+
+def _text(data: bytes, path: Path) -> str:
+    try:
+        # PowerShell redirects output as UTF-16.
+        return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RabbetError(f"{path}:{line}: this is not text in UTF-8") from None

@@ -1,0 +1,1 @@
+"""Command streams as text, at the level of register commands and of whole operations."""

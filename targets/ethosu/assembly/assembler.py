@@ -1,0 +1,188 @@
+"""From assembly to command streams."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, MutableMapping
+from typing import Any
+
+from rabbet.dialects.ethosu.isa import FORMATS, to_words
+from rabbet.dialects.ethosu.registers import Registers
+from rabbet.errors import RabbetError
+from rabbet.targets.ethosu.assembly.commands import read_command
+from rabbet.targets.ethosu.assembly.expansion import WAITS, Expansion, Writes
+from rabbet.targets.ethosu.assembly.expressions import by_name, evaluated
+from rabbet.targets.ethosu.assembly.listing import VERSION, AssemblyError, Listing, Place, lines_of, npu_named
+from rabbet.targets.ethosu.assembly.operations import OPERATIONS, build
+from rabbet.targets.ethosu.assembly.syntax import Statement, statements
+from rabbet.targets.ethosu.assembly.templates import MOST_STATEMENTS, Template
+from rabbet.targets.ethosu.assembly.values import REGIONS, Argument, unknown
+
+Names = MutableMapping[str, Any]
+
+_DIRECTIVES = ".version", ".stream", ".architecture", ".layer", ".set", ".word", ".template", ".end"
+_BUILT_IN = {*map(str.lower, FORMATS), *OPERATIONS}
+
+
+def read_assembly(text: str, name: str = "<text>") -> list[Listing]:
+    lines = lines_of(text)
+    try:
+        return _Assembler().run(statements(lines))
+    except AssemblyError as error:
+        raise error.within(name, lines) from None
+
+
+class _Assembler:
+    def __init__(self) -> None:
+        self.listings: list[Listing] = []
+        self.held: Registers = {}
+        self.names: Names = dict(REGIONS)
+        self.templates: dict[str, Template] = {}
+        self.expanded = 0
+
+    def run(self, source: Iterator[Statement | str]) -> list[Listing]:
+        for statement in source:
+            if isinstance(statement, str):
+                if self.listings:
+                    self.listings[-1].comment(statement)
+            elif statement.opens_template:
+                self.define(statement, source)
+            else:
+                self.count(statement)
+                self.execute(statement, self.names)
+        if not self.listings:
+            raise AssemblyError("there is no stream; one starts with `.stream ethos-u55-128`", Place(1, 1))
+        return self.listings
+
+    def listing(self, place: Place) -> Listing:
+        if not self.listings:
+            raise AssemblyError("this must follow a line such as `.stream ethos-u55-128`", place)
+        return self.listings[-1]
+
+    def define(self, header: Statement, source: Iterator[Statement | str]) -> None:
+        if header.name in _BUILT_IN or header.name in self.templates:
+            raise AssemblyError(f"{header.name} is defined already", header.place)
+        body: list[Statement] = []
+        for statement in (found for found in source if isinstance(found, Statement)):
+            if statement.name == ".end":
+                self.templates[header.name] = Template(header, body, self.names, self.templates)
+                return
+            if statement.opens_template or statement.name in (".stream", ".version"):
+                break
+            if statement.name == header.name:
+                raise AssemblyError("a template cannot call itself", statement.place)
+            self.require_known(statement)
+            body.append(statement)
+        raise AssemblyError(f"the template {header.name} lacks its .end", header.place)
+
+    def require_known(self, statement: Statement) -> None:
+        name = statement.name
+        if name not in _BUILT_IN and name not in self.templates and name not in _DIRECTIVES:
+            known = _DIRECTIVES if name.startswith(".") else [*FORMATS, *OPERATIONS, *self.templates]
+            what = "directive" if name.startswith(".") else "instruction"
+            raise AssemblyError(unknown(what, name, known), statement.place)
+
+    def count(self, statement: Statement) -> None:
+        if template := self.templates.get(statement.name):
+            self.expanded += template.size
+            if self.expanded > MOST_STATEMENTS:
+                raise AssemblyError(
+                    f"templates expand to at most {MOST_STATEMENTS:,} statements", statement.place
+                )
+
+    def execute(self, statement: Statement, names: Names) -> None:
+        self.require_known(statement)
+        name, place = statement.name, statement.place
+        # CONV and DEPTHWISE are commands when they stand alone.
+        if name in OPERATIONS and (statement.arguments or name.upper() not in FORMATS):
+            self.operation(statement, names)
+        elif name in self.templates:
+            self.call(self.templates[name], statement, names)
+        elif extra := statement.sources + statement.settings:
+            raise AssemblyError("only operations and templates have sources and settings", extra[0].place)
+        elif name.startswith("."):
+            self.directive(name, evaluated(statement.arguments, names), names, place)
+        else:
+            self.emit(
+                [read_command(FORMATS[name.upper()], evaluated(statement.arguments, names), place)], place
+            )
+
+    def emit(self, commands: Iterable[tuple[str, int]], place: Place) -> None:
+        commands = list(commands)
+        self.listing(place).words += to_words(commands)
+        self.held.update(commands)
+
+    def call(self, template: Template, statement: Statement, names: Names) -> None:
+        local = ChainMap(template.bind(statement, names), self.names)
+        try:
+            for inner in template.body:
+                self.execute(inner, local)
+        except AssemblyError as error:
+            caller = f"in {template.name}, called on line {statement.place.line}"
+            raise AssemblyError(f"{error.message} ({caller})", error.place) from None
+
+    def operation(self, statement: Statement, names: Names) -> None:
+        name, place = statement.name, statement.place
+        if len(statement.arguments) != 1 or not statement.sources:
+            raise AssemblyError(f"expected `{name} DESTINATION <- SOURCE`", place)
+        operands = evaluated(statement.arguments + statement.sources, names)
+        if named := [operand for operand in operands if operand.name]:
+            raise named[0].error("operands go by position; settings follow `with`")
+        settings = by_name(statement.settings, names)
+        writes = _writes(settings.pop("writes")) if "writes" in settings else None
+        waits = [settings.pop(key) for key in list(settings) if key.upper() in WAITS]
+        commands = [read_command(FORMATS[str(w.name).upper()], [w._replace(name=None)], place) for w in waits]
+        npu = self.listing(place).npu
+        expansion = Expansion(npu, build(npu, name, operands, settings, place), dict(commands))
+        self.emit(expansion.commands(self.held, writes), place)
+
+    def directive(self, name: str, arguments: list[Argument], names: Names, place: Place) -> None:
+        if name == ".end":
+            raise AssemblyError("there is no template to end", place)
+        if not arguments or (len(arguments) > 1 and name not in (".set", ".word")):
+            raise AssemblyError(f"{name} takes one argument", place)
+        for argument in arguments:
+            if bool(argument.name) != (name == ".set"):
+                raise argument.error("expected a value" if argument.name else "expected `name = value`")
+            self.apply(name, argument, names)
+
+    def apply(self, directive: str, argument: Argument, names: Names) -> None:
+        match directive, argument.value:
+            case ".set", value:
+                names[str(argument.name)] = value
+            case ".version", value:
+                if value != VERSION:
+                    raise argument.error(f"this rabbet reads assembly of version {VERSION}{argument.found()}")
+            case ".stream", str(npu):
+                try:
+                    self.listings.append(Listing(npu_named(npu)))
+                except RabbetError as error:
+                    raise argument.error(error.message) from None
+                self.held = {}
+            case ".layer", str(layer):
+                listing = self.listing(argument.place)
+                listing.layers[len(listing.words)] = layer.encode(errors="replace").decode()
+            case ".word", int(word) if 0 <= word < 1 << 32:
+                self.listing(argument.place).words.append(word)
+                self.held = {}  # the word may have set any register
+            case ".architecture", int(word) if 0 <= word < 1 << 32:
+                self.listing(argument.place).architecture = word
+            case _:
+                wanted = "a name" if directive in (".stream", ".layer") else "a word from 0 to 0xffffffff"
+                raise argument.error(f"expected {wanted}{argument.found()}")
+
+
+def _writes(argument: Argument) -> Writes:
+    if not isinstance(argument.value, dict):
+        raise argument.error("expected registers in their order, such as {IFM_BASE0, OFM_SCALE=0x1}")
+    writes = {}
+    for key, entry in argument.value.items():
+        format = FORMATS.get(key.upper())
+        if format is None or not (format.is_register or format.name in WAITS):
+            raise entry.error(
+                unknown("register", key, (name for name in FORMATS if FORMATS[name].is_register))
+            )
+        if entry.value is not None and (not isinstance(entry.value, int) or entry.value & ~format.mask):
+            raise entry.error(f"{format.name} holds the bits {format.mask:#x}{entry.found()}")
+        writes[format.name] = entry.value
+    return writes

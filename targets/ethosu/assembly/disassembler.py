@@ -1,0 +1,138 @@
+"""From command streams to assembly that gives the same words back, whatever those are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.ethosu.isa import FORMATS, WORD_BYTES, Command, command_at
+from rabbet.dialects.ethosu.operations import Wait
+from rabbet.dialects.ethosu.registers import Registers, decode
+from rabbet.targets.ethosu.assembly.commands import write_command
+from rabbet.targets.ethosu.assembly.expansion import WAITS, Expansion
+from rabbet.targets.ethosu.assembly.listing import VERSION, Listing, quoted
+from rabbet.targets.ethosu.assembly.operations import spell
+from rabbet.targets.ethosu.assembly.values import written, written_fields
+from rabbet.targets.ethosu.payload import ARCHITECTURE, builtin_name
+
+Level = Literal["registers", "operations"]
+
+_INDENT = "    "
+_WIDTH = 100
+
+
+class _Entry(NamedTuple):
+    start: int
+    """The index of its first word."""
+    text: str
+    command: Command | None
+    """None for words that no command spells."""
+
+
+def write_assembly(listings: Sequence[Listing], level: Level = "operations") -> str:
+    lines = [f".version {VERSION}"]
+    for listing in listings:
+        lines += "", f".stream {builtin_name(listing.npu)}"
+        if listing.architecture != ARCHITECTURE:
+            lines.append(f".architecture {listing.architecture:#x}")
+        lines += _Writer(listing).lines(level)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _entries(words: list[int]) -> Iterator[_Entry]:
+    index = 0
+    while index < len(words):
+        count = 1
+        try:
+            command = command_at(words, index)
+            count = FORMATS[command.name].words
+            yield _Entry(index, write_command(command), command)
+        except VerifyException as error:
+            raw = ", ".join(f"{word:#010x}" for word in words[index : index + count])
+            yield _Entry(index, f".word {raw}  ; {error}", None)
+        index += count
+
+
+class _Writer:
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.held: Registers = {}
+        self.noted = sorted({*listing.comments, *listing.layers}, reverse=True)
+        """The words whose comments and layers have not been written yet."""
+
+    def lines(self, level: Level) -> Iterator[str]:
+        pending: dict[str, _Entry] = {}
+        for entry in _entries(self.listing.words):
+            name = entry.command.name if entry.command else None
+            if name and level == "operations" and (FORMATS[name].is_register or name in WAITS):
+                if name in pending:  # an operation can stand for only one write of each register
+                    yield from self.plainly(*pending.values())
+                    pending = {}
+                pending[name] = entry
+                continue
+            whole = self.operation(list(pending.values()), entry) if level == "operations" else None
+            yield from whole or self.plainly(*pending.values(), entry)
+            pending = {}
+        yield from self.plainly(*pending.values())
+        yield from self.notes(len(self.listing.words))
+
+    def notes(self, last_word: int) -> Iterator[str]:
+        while self.noted and self.noted[-1] <= last_word:
+            index = self.noted.pop()
+            yield from self.listing.comments.get(index, ())
+            if index in self.listing.layers:
+                yield f".layer {quoted(self.listing.layers[index])}"
+
+    def plainly(self, *entries: _Entry) -> Iterator[str]:
+        for start, text, command in entries:
+            yield from self.notes(start)
+            if command is None:
+                self.held.clear()  # as the assembler does, which cannot know what such words set
+            elif FORMATS[command.name].is_register:
+                self.held[command.name] = command.value
+            else:
+                text = f"{text:<32}; at {start * WORD_BYTES:#x}"
+            yield _INDENT + text
+
+    def operation(self, before: list[_Entry], launch: _Entry) -> list[str] | None:
+        """None unless the commands are a whole operation."""
+        if launch.command is None:
+            return None
+        npu, found = self.listing.npu, dict(entry.command for entry in before if entry.command)
+        waits = {name: value for name, value in found.items() if name in WAITS}
+        held = self.held | {name: value for name, value in found.items() if name not in WAITS}
+        try:
+            operation = decode(npu, held, launch.command)
+            assert not isinstance(operation, Wait)
+            expansion = Expansion(npu, operation, waits)
+        except VerifyException:
+            return None
+        name, destination, sources, settings = spell(npu, operation)
+        if 0 in destination.shape:
+            return None
+        lines = [
+            *self.notes(launch.start),
+            f"{_INDENT}{name} {written(destination)}  ; at {launch.start * WORD_BYTES:#x}",
+            *(f"{_INDENT * 2}<- {written(source)}" for source in sources),
+            *_wrapped(settings),
+            *_wrapped({name.lower(): value for name, value in waits.items()}),
+        ]
+        if expansion.commands(self.held) != [*found.items(), launch.command]:
+            usual = expansion.values
+            writes = {name: usual.get(name) == value or hex(value) for name, value in found.items()}
+            lines.append(f"{_INDENT * 2}with writes={{{written_fields(writes)}}}")
+        self.held = held
+        return lines
+
+
+def _wrapped(settings: dict[str, Any]) -> list[str]:
+    lines: list[str] = []
+    for name, value in settings.items():
+        text = written_fields({name: value})
+        if lines and len(lines[-1]) + len(text) < _WIDTH:
+            lines[-1] += f", {text}"
+        else:
+            lines.append(f"{_INDENT * 2}with {text}")
+    return lines

@@ -1,0 +1,164 @@
+"""What arguments evaluate to, and how each value is written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import asdict
+
+from rabbet.dialects.ethosu.operations import (
+    CONSTANTS,
+    FAST_SCRATCH,
+    SCRATCH,
+    SHRAM,
+    Element,
+    FeatureMap,
+    Span,
+    Triple,
+)
+from rabbet.dialects.mem.buffers import BRICK
+from rabbet.dialects.record import Record
+from rabbet.targets.ethosu.assembly.listing import AssemblyError, Place
+
+REGIONS = {"constants": CONSTANTS, "scratch": SCRATCH, "fast": FAST_SCRATCH, "shram": SHRAM}
+TYPES = {f"{'ui'[signed]}{bits}": Element(bits, signed) for bits in (8, 16, 32) for signed in (True, False)}
+_REGION_NAMES = {number: name for name, number in REGIONS.items()}
+
+
+class Argument(NamedTuple):
+    name: str | None
+    value: Any
+    """A number, a word, a tuple, an operand, or Arguments by name. None for a name that stands alone."""
+    place: Place
+
+    def error(self, message: str) -> AssemblyError:
+        return AssemblyError(message, self.place)
+
+    def converted(self, kind: Any, what: str) -> Any:
+        """The value as a type that msgspec knows. A name that stands alone is true."""
+        try:
+            return msgspec.convert(True if self.value is None else self.value, kind, strict=False)
+        except msgspec.ValidationError:
+            raise self.error(f"expected {what}{self.found()}") from None
+
+    def found(self) -> str:
+        return f", not {self.value!r}" if isinstance(self.value, int | str) else ""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in known}
+    if close := get_close_matches(name.lower(), by_lower, 1, 0.7):
+        return f"there is no {what} {name!r}; did you mean {by_lower[close[0]]}?"
+    choices = f"; the choices are {', '.join(by_lower.values())}" if 0 < len(by_lower) <= 30 else ""
+    return f"there is no {what} {name!r}{choices}"
+
+
+class Scalar(Record, frozen=True):
+    """An immediate operand: `i8(5) {zero=-1}`."""
+
+    type: str
+    value: int
+    zero: int = 0
+
+
+class Tensor(Record, frozen=True):
+    """An operand in memory: `i8[4, 8, 16] @ scratch:0x400 {zero=-128}`. By default it is one dense tile."""
+
+    type: str
+    shape: tuple[int, ...]
+    region: int
+    address: int
+    zero: int = 0
+    layout: Literal["nhwc", "nhcwb16"] = "nhwc"
+    strides: Triple | None = None
+    tiles: Triple = (0, 0, 0)
+    """The addresses of the top right, bottom left and bottom right tiles."""
+    split: Triple | None = None
+    """The heights of the top left and the top right tile, and the width of the left ones."""
+    skip: int = 0
+    """The bytes between the rows of a transfer."""
+
+    @classmethod
+    def of_map(cls, fm: FeatureMap, element: Element, shape: Triple) -> Tensor:
+        layout: Any = "nhcwb16" if fm.bricks else "nhwc"
+        plain = cls(type_name(element), shape, fm.region, fm.bases[0], element.zero_point, layout)
+        usual = plain.feature_map()
+        return msgspec.structs.replace(
+            plain,
+            strides=None if fm.strides == usual.strides else fm.strides,
+            tiles=fm.bases[1:],
+            split=None if (fm.heights, fm.width) == (usual.heights, usual.width) else (*fm.heights, fm.width),
+        )
+
+    @classmethod
+    def of_span(cls, span: Span) -> Tensor:
+        return cls("u8", (span.length,), span.region, span.offset)
+
+    @property
+    def element_bytes(self) -> int:
+        return TYPES[self.type].bits // 8
+
+    def feature_map(self) -> FeatureMap:
+        (height, width, depth), size, bricks = self.shape, self.element_bytes, self.layout == "nhcwb16"
+        if bricks:
+            dense = size * width * (depth + -depth % BRICK), size * BRICK, size * BRICK * width
+        else:
+            dense = size * width * depth, size * depth, size
+        left, right, columns = self.split or (height, height, width)
+        bases = self.address, *self.tiles
+        return FeatureMap(self.region, bases, self.strides or dense, (left, right), columns, bricks)
+
+    def span(self) -> Span:
+        return Span(self.region, self.address, math.prod(self.shape) * self.element_bytes)
+
+
+Operand = Scalar | Tensor
+
+
+def members(operand: Operand) -> dict[str, Any]:
+    """What `operand.name` can read."""
+    found = asdict(operand)
+    if isinstance(operand, Tensor):
+        found["size"] = operand.span().length
+        if len(operand.shape) == 3:
+            found |= zip(("height", "width", "depth"), operand.shape, strict=True)
+            found["strides"] = operand.feature_map().strides
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def element_of(operand: Operand) -> Element:
+    return msgspec.structs.replace(TYPES[operand.type], zero_point=operand.zero)
+
+
+def type_name(element: Element) -> str:
+    return f"{'ui'[element.signed]}{element.bits}"
+
+
+def written(value: Any) -> str:
+    """The text that evaluates to a value."""
+    match value:
+        case tuple():
+            return f"[{', '.join(map(written, value))}]"
+        case Scalar():
+            return f"{value.type}({value.value}){_amendments(value)}"
+        case Tensor():
+            region = _REGION_NAMES.get(value.region, value.region)
+            return f"{value.type}{written(value.shape)} @ {region}:{value.address:#x}{_amendments(value)}"
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def written_fields(fields: Mapping[str, Any]) -> str:
+    return ", ".join(name if value is True else f"{name}={written(value)}" for name, value in fields.items())
+
+
+def _amendments(operand: Operand) -> str:
+    names, defaults = reversed(operand.__struct_fields__), reversed(operand.__struct_defaults__)
+    optional = reversed(list(zip(names, defaults, strict=False)))
+    fields = {name: value for name, default in optional if (value := getattr(operand, name)) != default}
+    if "tiles" in fields:
+        fields["tiles"] = tuple(map(hex, fields["tiles"]))
+    return f" {{{written_fields(fields)}}}" if fields else ""
