@@ -13,7 +13,7 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
-from rabbet.passes.scheduling.graph import Graph
+from rabbet.passes.scheduling.graph import ROWS, Graph
 from rabbet.passes.scheduling.plans import plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
@@ -40,6 +40,8 @@ PROGRAM_WEIGHT = 0.25
 LEAN = 10
 """For that goal, tiles are also tried at this many times their usual price."""
 FRONT_STEP = 1.15
+ROOMY_ROWS = 16
+"""A fast memory that holds this many of the widest rows has little use for strips of columns."""
 
 
 class Search:
@@ -59,15 +61,7 @@ class Search:
     def fastest(self, budget: int | None) -> Trial:
         """The fastest schedule within a budget, or a smaller one that is about as fast."""
         limit = min(budget or self._ample, self._ample) // ALIGNMENT * ALIGNMENT
-        router = self._router(Effort.LAYERS, 0)
-        cramped = self._cycles(router, limit) > self._cycles(router, self._ample) * NEAR_EQUAL
-        if cramped or self.prices.target.stages:
-            router = self._router(Effort.CASCADES, limit // 2)
-        if (
-            self._cycles(router, limit) > self._cycles(router, self._ample) * 1.5
-            or self.prices.target.copies_boxes
-        ):
-            router = self._router(Effort.STRIPS, limit // 2)
+        router = self._router_for(limit)
         if found := self._fastest_of(router, limit):
             return found
         least = self.smallest()
@@ -121,6 +115,26 @@ class Search:
                 if trial and self._score(trial) * PRECISION < self._score(best):
                     yield (best := trial)
         yield last
+
+    def _router_for(self, limit: int) -> Router:
+        """With no more effort than a budget calls for."""
+        target = self.prices.target
+
+        def is_slowed(router: Router, ratio: float) -> bool:
+            return self._cycles(router, limit) > self._cycles(router, self._ample) * ratio
+
+        if not target.stages and not is_slowed(router := self._router(Effort.LAYERS, 0), NEAR_EQUAL):
+            return router
+        if target.copies_boxes:
+            maps = (
+                self.prices.graph.result(layer) for layer, model in enumerate(self.prices.models) if model
+            )
+            widest_row = max((tensor.size() // tensor.shape[ROWS] for tensor in maps), default=0)
+            return self._router(
+                Effort.STRIPS if widest_row * ROOMY_ROWS > limit else Effort.CASCADES, limit // 2
+            )
+        router = self._router(Effort.CASCADES, limit // 2)
+        return self._router(Effort.STRIPS, limit // 2) if is_slowed(router, 1.5) else router
 
     def _fastest_of(self, router: Router, limit: int) -> Trial | None:
         if (hope := self._cycles(router, limit)) == math.inf:

@@ -18,6 +18,7 @@ from rabbet.passes.scheduling.policies import Effort, Fetchings, Tilings
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.windows import Window, windows_of
 
+MOST_RECOPIES = 3
 LONGEST_CASCADE = 20
 NEGLIGIBLE = 1.002
 """An option is kept only if it is faster than every smaller one by this ratio."""
@@ -119,8 +120,18 @@ class Segments:
         for cascade in islice(cascades, LONGEST_CASCADE if effort > Effort.LAYERS else 1):
             if cascade.rings.min() > smallest_cut:  # storing one tensor whole would take less
                 return
+            if cascade.first < last and self._outgrown(cascade):
+                return
             yield self._segment(cascade, last, tilings)
             smallest_cut = min(smallest_cut, sum(graph.tensors[tensor].size() for tensor in cascade.demands))
+
+    def _outgrown(self, cascade: Cascade) -> bool:
+        """Whether, where all weights are copied, it fits the budget only by copying them over and over."""
+        target, load = self.prices.target, cascade.load
+        if target.computes_in_arena or not target.sram:
+            return False
+        fits = cascade.rings + load.resident + load.slices <= target.sram
+        return not (fits & (load.copied <= MOST_RECOPIES * load.copied.min())).any()
 
     def _segment(self, cascade: Cascade, last: int, tilings: Tilings) -> Segment:
         graph, prices, load = self.graph, self.prices, cascade.load
