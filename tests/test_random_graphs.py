@@ -13,3 +13,15 @@ def test_a_random_graph_is_bit_exact_and_within_its_budget(seed):
 
 def test_a_seed_names_one_graph():
     assert random_graph(1) == random_graph(1) != random_graph(2)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(275, id="a tensor outlasts a CPU layer beside a dedicated SRAM"),
+        pytest.param(303, id="a reader takes some channels of a brick"),
+        pytest.param(468, id="a tensor escapes from a cascade that is wide enough for strips"),
+    ],
+)
+def test_rare_structures(seed):
+    check(random_build(seed))

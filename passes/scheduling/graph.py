@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -41,7 +42,7 @@ class Tensor:
     """Of a root: the last layer that reads it under any shape, or one past the last for an output."""
     constant: bool = False
     shared: bool = False
-    """Of a root: the caller or the CPU touches it, so it lies whole and row-major in the arena."""
+    """Of a root: the CPU runs while it is live, so it lies whole and row-major in the arena."""
     reshaped: bool = False
 
     def size(self, layout: Layout = Layout.NHWC) -> int:
@@ -126,6 +127,10 @@ class Graph:
             self.root(tensor).shared = True
         for tensor in (*self.outputs, *state.values()):
             self.root(tensor).last_use = len(self.layers)
+        on_cpu = [index for index, layer in enumerate(self.layers) if layer.on_cpu]
+        for held in self.tensors:  # the accelerator's own memory is not kept between its calls
+            if held.producer is not None and not held.constant:
+                held.shared |= bisect_left(on_cpu, held.producer) < bisect_left(on_cpu, held.last_use)
 
     def root(self, tensor: int) -> Tensor:
         return self.tensors[self.tensors[tensor].root]

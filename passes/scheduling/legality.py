@@ -63,7 +63,7 @@ def _layer_faults(
     if plan.staging < 0:
         yield f"staging is a number of bytes, not {plan.staging}"
     if root.shared and (plan.memory, plan.layout) != (Memory.ARENA, Layout.NHWC):
-        yield "the CPU or the caller reads its result, which must therefore be nhwc and in the arena"
+        yield "the CPU runs while its result is live, which must therefore be nhwc and in the arena"
     if (plan.loads or plan.stores) and (model is None or not target.stages or plan.overwrites is not None):
         yield "loads and stores need a fast memory, and a layer that overwrites nothing"
     if plan.stores and (

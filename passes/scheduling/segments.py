@@ -152,6 +152,8 @@ class Segments:
         cycles = load.busy + load.tiles * self.tile_price + prices.target.traffic_worth * load.copied / rate
         if len(layers) > 1:  # with one tile each, a cascade is only its layers in turn
             cycles = np.where(load.tiles > len(layers), cycles, np.inf)
+        if escaping:  # a strip cannot leave a whole tensor behind
+            cycles = np.where(tilings.strips == 1, cycles, np.inf)
         early = np.maximum(load.upfront, load.copied - load.spare + load.tail) * (load.copied > 0)
         cold, warm = cycles + early / rate, cycles + np.maximum(early - staging, 0) / rate
         starved = cold + (load.copied + load.busy * rate - load.spare) / rate / 2

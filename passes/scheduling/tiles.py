@@ -78,10 +78,13 @@ class Unrolled:
                 ):
                     if is_empty(part):
                         continue
-                    if (
-                        part[CHANNELS] != wanted[layer.output][CHANNELS]
-                    ):  # a ring cannot wrap along the channels
-                        part = along(part, CHANNELS, 0, self.graph.tensors[tensor].shape[CHANNELS])
+                    depth = self.graph.tensors[tensor].shape[CHANNELS]
+                    # A ring cannot wrap along the channels, nor a brick be cut, so only slices stay slices.
+                    if (part[CHANNELS], depth) != (
+                        wanted[layer.output][CHANNELS],
+                        layer.body.shape[CHANNELS],
+                    ):
+                        part = along(part, CHANNELS, 0, depth)
                     wanted[tensor] = hull(wanted[tensor], part) if tensor in wanted else part
         return wanted
 

@@ -41,7 +41,7 @@ func.func @main(%x: !narrow) -> !narrow {
 !q = !npu.q<i8, 0.5, 0>
 !narrow = tensor<1x8x8x16x!q>
 !wide = tensor<1x8x8x32x!q>
-// CHECK: layer 'project': entry 2 of the schedule is illegal: the CPU or the caller reads its result
+// CHECK: layer 'project': entry 2 of the schedule is illegal: the CPU runs while its result is live
 func.func @main(%x: !narrow) -> !narrow {
   %e = cascade.layer(%x) plan<tile = [1, 8, 8, 32], block = [2, 8, 16]> {
   ^bb0(%a: !narrow):
