@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from itertools import accumulate, pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,10 @@ from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.scheduling.prices import Keeping, PriceList
 from rabbet.passes.scheduling.segments import Options, Segment, overlapped
+from rabbet.passes.scheduling.windows import Window
 
+Sizes = Any
+"""A number, or an array of them."""
 CREDIT_WORTH = (0.01, 0.9)
 """Each cut keeps its best route by each of these values of a cycle of prefetching, in cycles."""
 
@@ -59,33 +64,39 @@ class Route:
         return np.repeat([c.used for c in choices], [c.segment.last + 1 - c.segment.first for c in choices])
 
 
-class _Joined(NamedTuple):
+class _Ending(NamedTuple):
     """The options of all the segments that end in one layer, as columns."""
 
-    owners: Array
+    segments: list[Segment]
     starts: list[int]
+    """The first row of each segment, and last the number of rows."""
     options: Options
-    store_room: Array
-    store_cycles: Array
+    store: Window
 
     @classmethod
-    def of(cls, segments: list[Segment], output: int) -> _Joined:
+    def of(cls, segments: list[Segment], output: int) -> _Ending:
         counts = [len(segment.options.cycles) for segment in segments]
-        options = Options(
-            *(np.concatenate(column)[:, None] for column in zip(*(s.options for s in segments), strict=True))
-        )
-        stores = [
-            segment.windows.get(output, np.zeros((2, count)))
-            for segment, count in zip(segments, counts, strict=True)
-        ]
-        room, cycles = np.hstack(stores)[:, :, None]
+        columns = zip(*(segment.options for segment in segments), strict=True)
+        stores = [s.windows.get(output, np.zeros((2, len(s.options.cycles)))) for s in segments]
+        options = Options(*(np.concatenate(column)[:, None] for column in columns))
         return cls(
-            np.repeat(np.arange(len(segments)), counts),
-            np.cumsum([0, *counts]).tolist(),
-            options,
-            room,
-            cycles,
+            segments, list(accumulate(counts, initial=0)), options, Window(*np.hstack(stores)[:, :, None])
         )
+
+
+class _Start(NamedTuple):
+    """How things stand when a segment starts: numbers, or a table of them by option and by route."""
+
+    cycles: Sizes
+    credit: Sizes
+    room: Sizes
+    """Of the budget, what the tensors other than the main input leave."""
+    main: Sizes
+    in_place: Sizes
+    """Which way to keep the result lets it overwrite the main input, or -1."""
+    spilled: Sizes
+    spilled_others: Sizes
+    spilled_main: Sizes
 
 
 class Router:
@@ -94,130 +105,139 @@ class Router:
 
         Only a `thorough` router tries other storages than the fastest for the model's inner tensors.
         """
-        self.prices, self.graph, self.target = prices, prices.graph, prices.target
-        self.endings, self.thorough = endings, thorough
+        self.prices, self.graph, self.target, self.thorough = prices, prices.graph, prices.target, thorough
         self.rate = self.target.device(Memory.CONSTANTS).bytes_per_cycle
         ends = zip(endings, self.graph.layers, strict=True)
-        self._joined = [_Joined.of(ending, layer.output) for ending, layer in ends]
-        self._size = cache(self._bytes)
+        self._endings = [_Ending.of(segments, layer.output) for segments, layer in ends]
+        self._bytes = cache(self._bytes_kept)
 
     def fastest(self, budgets: Array, tile_price: float = 0) -> Route | None:
-        """`budgets` has the bytes that may be in use while each layer runs. Each tile costs `tile_price` more."""
-        cuts = [list(self._starts())]
-        for last in range(len(self.graph.layers)):
-            cuts.append(list(self._extend(cuts, last, budgets, tile_price)))
+        """`budgets` has the bytes that may be in use during each layer. Tiles cost `tile_price` more."""
+        cuts, limits = [list(self._first_routes())], budgets.tolist()
+        for ending in self._endings:
+            cuts.append(list(self._extend(cuts, ending, limits, tile_price)))
         return min(cuts[-1], key=lambda route: route.cycles, default=None)
 
-    def _starts(self) -> Iterator[Route]:
+    def _first_routes(self) -> Iterator[Route]:
         """The model's inputs are all staged, or none is."""
-        for ways in (
-            zip(*map(self.prices.keepings, self.graph.inputs), strict=True) if self.graph.inputs else [()]
-        ):
-            live = dict(zip(self.graph.inputs, ways, strict=True))
-            spilled = sum(self._spilled(*entry) for entry in live.items())
-            cycles = (
-                sum(self._surcharge(*entry) for entry in live.items()) + spilled * self.target.arena_worth
+        inputs = self.graph.inputs
+        for ways in zip(*map(self.prices.keepings, inputs), strict=True) if inputs else [()]:
+            live = dict(zip(inputs, ways, strict=True))
+            _, spilled = self._total(live)
+            surcharge = sum(starmap(self._surcharge, live.items()))
+            yield Route(surcharge + spilled * self.target.arena_worth, 0, live, spilled)
+
+    def _extend(
+        self, cuts: list[list[Route]], ending: _Ending, budgets: list[float], tile_price: float
+    ) -> Iterator[Route]:
+        """The best routes up to the end of a layer, for each way to keep its result."""
+        last, options = ending.segments[0].last, ending.options
+        if not any(cuts[segment.first] for segment in ending.segments):
+            return
+        root = self.graph.result(last).root
+        keepings = self.prices.keepings(root)[
+            : None if self.thorough or self.graph.tensors[root].shared else 1
+        ]
+        limits = [min(budgets[segment.first : last + 1]) for segment in ending.segments]
+        start = self._starts(cuts, ending, limits, keepings)
+
+        for kind, keeping in enumerate(keepings):
+            size, spilled = (0, 0) if self.graph.writes_state(last) else self._bytes(root, keeping)
+            in_place = (start.in_place == kind) & (options.tiles == 1) & (not keeping.staged)
+            free = start.room - options.rings - overlapped(start.main, size, options.lag * ~in_place)
+            arena = np.maximum(
+                start.spilled, start.spilled_others + overlapped(start.spilled_main, spilled, options.lag)
             )
-            yield Route(cycles, 0, live, spilled)
+            cycles = (
+                start.cycles + options.cycles + options.tiles * tile_price + self._surcharge(root, keeping)
+            )
+            cycles += (arena - start.spilled) * self.target.arena_worth
+            if keeping.staged:
+                free, cycles = free - ending.store.room, cycles + ending.store.cycles
 
-    def _bytes(self, root: int, keeping: Keeping) -> int:
+            prefetched = np.minimum(np.maximum(free, 0), start.credit)
+            late = np.maximum(options.early - prefetched, 0)
+            cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
+            credit = np.minimum(
+                prefetched + options.spare + late - options.copied, free - options.lasting
+            ).clip(0)
+
+            for flat in sorted(
+                {int(np.argmin(cycles - credit * worth / self.rate)) for worth in CREDIT_WORTH}
+            ):
+                row, slot = best = divmod(flat, cycles.shape[1])
+                if cycles[best] < np.inf:
+                    index = bisect_right(ending.starts, row) - 1
+                    segment, option = ending.segments[index], row - ending.starts[index]
+                    before, used = (
+                        cuts[segment.first][slot],
+                        limits[index] - free[best] + options.staging[row, 0],
+                    )
+                    choice = Choice(
+                        segment, option, keeping, bool(in_place[best]), self._staged(segment, before), used
+                    )
+                    yield Route(
+                        cycles[best],
+                        credit[best],
+                        self._live_after(before, choice),
+                        arena[best],
+                        before,
+                        choice,
+                    )
+
+    def _starts(
+        self, cuts: list[list[Route]], ending: _Ending, limits: list[float], keepings: list[Keeping]
+    ) -> _Start:
+        width = max(len(cuts[segment.first]) for segment in ending.segments)
+        table = np.zeros((len(_Start._fields), ending.starts[-1], width))
+        start = _Start(*table)
+        start.cycles[:] = np.inf
+        for segment, limit, (first, stop) in zip(
+            ending.segments, limits, pairwise(ending.starts), strict=True
+        ):
+            for slot, route in enumerate(cuts[segment.first]):
+                table[:, first:stop, slot] = np.array(self._start(segment, route, limit, keepings))[:, None]
+                for tensor in self._staged(segment, route):
+                    start.room[first:stop, slot] -= segment.windows[tensor].room
+                    start.cycles[first:stop, slot] += segment.windows[tensor].cycles
+        return start
+
+    def _start(self, segment: Segment, route: Route, limit: float, keepings: list[Keeping]) -> _Start:
+        escaping = self._escaping(segment)
+        others, main, in_place = route.live | escaping, (0, 0), -1
+        if segment.main is not None:
+            main = self._bytes(segment.main, way := others.pop(segment.main))
+            if segment.overwrites is not None and way in keepings and not self._staged(segment, route):
+                in_place = keepings.index(way)
+        cycles, (size, spilled) = (
+            route.cycles + sum(starmap(self._surcharge, escaping.items())),
+            self._total(others),
+        )
+        return _Start(cycles, route.credit, limit - size, main[0], in_place, route.spilled, spilled, main[1])
+
+    def _bytes_kept(self, root: int, keeping: Keeping) -> tuple[int, int]:
+        """In the budgeted memory, and spilled to the arena."""
         size = round_up(self.graph.tensors[root].size(keeping.storage.layout), ALIGNMENT)
-        return size * (keeping.storage.memory == self.target.budgeted)
+        return (size, 0) if keeping.storage.memory == self.target.budgeted else (0, size)
 
-    def _spilled(self, root: int, keeping: Keeping) -> int:
-        in_arena = keeping.storage.memory == Memory.ARENA != self.target.budgeted
-        return self.graph.tensors[root].size(keeping.storage.layout) * in_arena
+    def _total(self, live: dict[int, Keeping]) -> tuple[int, int]:
+        sizes = list(starmap(self._bytes, live.items()))
+        return sum(size for size, _ in sizes), sum(spilled for _, spilled in sizes)
 
     def _surcharge(self, root: int, keeping: Keeping) -> float:
         return 0 if keeping.staged else self.prices.surcharge(root, keeping.storage)
 
     def _staged(self, segment: Segment, route: Route) -> list[int]:
+        """The inputs of a segment that have to be loaded."""
         roots = ((tensor, self.graph.tensors[tensor].root) for tensor in list(segment.windows)[:-1])
         return [
             tensor for tensor, root in roots if route.live.get(root, self.prices.keepings(root)[0]).staged
         ]
 
-    def _extend(
-        self, cuts: list[list[Route]], last: int, budgets: Array, tile_price: float
-    ) -> Iterator[Route]:
-        ending, joined = self.endings[last], self._joined[last]
-        if not (width := max(len(cuts[segment.first]) for segment in ending)):
-            return
-        result, options = self.graph.result(last), joined.options
-        keepings = self.prices.keepings(result.root)
-        keepings = keepings if self.thorough or self.graph.tensors[result.root].shared else keepings[:1]
-
-        # For each option and each route up to its segment.
-        known = np.zeros((8, len(joined.owners), width))
-        cycles, credit, room, main, in_place, spilled, spilled_others, spilled_main = known
-        cycles[:], limits = np.inf, [budgets[segment.first : last + 1].min() for segment in ending]
-        for index, segment in enumerate(ending):
-            rows = slice(joined.starts[index], joined.starts[index + 1])
-            escaping = sum(self._size(tensor, self.prices.direct(tensor)) for tensor in segment.escaping)
-            surcharge = sum(
-                self._surcharge(tensor, self.prices.direct(tensor)) for tensor in segment.escaping
-            )
-            for slot, route in enumerate(cuts[segment.first]):
-                others = sum(self._size(*entry) for entry in route.live.items() if entry[0] != segment.main)
-                size, kind, staged = 0, -1, self._staged(segment, route)
-                if segment.main is not None:
-                    size, way = self._size(segment.main, route.live[segment.main]), route.live[segment.main]
-                    if segment.overwrites is not None and way in keepings and not staged:
-                        kind = keepings.index(way)
-                figures = (
-                    route.cycles + surcharge,
-                    route.credit,
-                    limits[index] - escaping - others,
-                    size,
-                    kind,
-                    route.spilled,
-                    sum(self._spilled(*entry) for entry in route.live.items() if entry[0] != segment.main),
-                    sum(self._spilled(*entry) for entry in route.live.items() if entry[0] == segment.main),
-                )
-                known[:, rows, slot] = np.array(figures)[:, None]
-                for tensor in staged:
-                    room[rows, slot] -= segment.windows[tensor].room
-                    cycles[rows, slot] += segment.windows[tensor].cycles
-
-        for kind, keeping in enumerate(keepings):
-            size = self._size(result.root, keeping) * (not self.graph.writes_state(last))
-            overwritten = (in_place == kind) & (options.tiles == 1) & (not keeping.staged)
-            free = room - options.rings - overlapped(main, size, np.where(overwritten, 0, options.lag))
-            total = (
-                cycles + options.cycles + options.tiles * tile_price + self._surcharge(result.root, keeping)
-            )
-            together = overlapped(spilled_main, self._spilled(result.root, keeping), options.lag)
-            peak = np.maximum(spilled, spilled_others + together)
-            total = total + (peak - spilled) * self.target.arena_worth
-            if keeping.staged:
-                free, total = free - joined.store_room, total + joined.store_cycles
-            ready = np.clip(free, 0, credit)
-            late = np.maximum(options.early - ready, 0)
-            total = np.where(free < options.staging, np.inf, total + late / self.rate)
-            saved = np.maximum(
-                np.minimum(ready + options.spare + late - options.copied, free - options.lasting), 0
-            )
-            for flat in sorted({int(np.argmin(total - saved * worth / self.rate)) for worth in CREDIT_WORTH}):
-                row, slot = divmod(flat, width)
-                if total[row, slot] < np.inf:
-                    index = joined.owners[row]
-                    segment, before = ending[index], cuts[ending[index].first][slot]
-                    used = limits[index] - free[row, slot] + options.staging[row, 0]
-                    option, staged = row - joined.starts[index], self._staged(segment, before)
-                    choice = Choice(segment, option, keeping, bool(overwritten[row, slot]), staged, used)
-                    yield Route(
-                        total[row, slot],
-                        saved[row, slot],
-                        self._live_after(before, choice),
-                        peak[row, slot],
-                        before,
-                        choice,
-                    )
+    def _escaping(self, segment: Segment) -> dict[int, Keeping]:
+        return {tensor: self.prices.direct(tensor) for tensor in segment.escaping}
 
     def _live_after(self, before: Route, choice: Choice) -> dict[int, Keeping]:
-        segment, graph = choice.segment, self.graph
-        live = before.live | {tensor: self.prices.direct(tensor) for tensor in segment.escaping}
-        live[graph.result(segment.last).root] = choice.keeping
-        return {
-            root: keeping for root, keeping in live.items() if graph.tensors[root].last_use > segment.last
-        }
+        last, tensors = choice.segment.last, self.graph.tensors
+        live = before.live | self._escaping(choice.segment) | {self.graph.result(last).root: choice.keeping}
+        return {root: keeping for root, keeping in live.items() if tensors[root].last_use > last}
