@@ -43,14 +43,20 @@ class Resampling(Record, frozen=True):
     sampling: Sampling
     align_corners: bool = False
     half_pixel_centers: bool = False
+    rounds_positions: bool = False
+    """For signed codes, TFLite rounds the distance between pixels, and the error adds up across the image.
+    With this, each position is rounded instead."""
 
     def taps(self, size: int, count: int, signed: bool) -> Taps:
         """How `size` pixels become `count`. Signed codes are blended in fixed point, others in float32."""
         inset = int(self.align_corners and count > 1)
         span, steps, half = size - inset, count - inset, self.half_pixel_centers / 2
         if self.sampling == Sampling.BILINEAR and signed:
-            pitch = (UNIT * span + steps // 2) // steps
-            at = np.arange(count) * pitch + self.half_pixel_centers * (pitch // 2 - UNIT // 2)
+            if self.rounds_positions:
+                at = np.rint(((np.arange(count) + half) * span / steps - half) * UNIT).astype(np.int64)
+            else:
+                pitch = (UNIT * span + steps // 2) // steps
+                at = np.arange(count) * pitch + self.half_pixel_centers * (pitch // 2 - UNIT // 2)
             lower, upper = np.clip([at // UNIT, -(-at // UNIT)], 0, size - 1)
             return Taps(lower, upper, at - UNIT * lower)
         at = (np.arange(count, dtype=np.float32) + half) * (np.float32(span) / np.float32(steps))
@@ -59,6 +65,11 @@ class Resampling(Record, frozen=True):
             return Taps(nearest, nearest, np.zeros(count, np.int64))
         lower, upper = np.clip([np.floor(at - half), np.ceil(at - half)], 0, size - 1)
         return Taps(lower.astype(np.int64), upper.astype(np.int64), at - half - lower)
+
+    def weight_error(self, size: int, count: int) -> float:
+        """How far, in pixels, a position in fixed point may lie from the one in float32."""
+        fixed, real = (self.taps(size, count, signed) for signed in (True, False))
+        return float(abs(fixed.lower + fixed.weight / UNIT - real.lower - real.weight).max())
 
     def resize(self, image: Array, rows: Taps, columns: Taps) -> Array:
         if self.sampling == Sampling.NEAREST:

@@ -16,7 +16,7 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ConvertOp, Curve, ProductOp
 from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
-from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized
+from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized, shape_of
 from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
 from rabbet.passes.fold_affine import Affine, channel_affine
 from rabbet.passes.fold_qdq.conversions import (
@@ -100,7 +100,10 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
             weight = np.array(1 / math.prod(op.window.data.size))
             return depthwise(builder, codes[0], op.window.data, weight, np.zeros(1), wanted)
         case AvgPoolOp() | ResizeOp():
-            fine_enough = _is_fine_enough(element_of(codes[0]), wanted)
+            error = _blending_error(op, codes[0]) if isinstance(op, ResizeOp) else 0.0
+            if error > _HARMLESS * wanted.step:
+                return None
+            fine_enough = _is_fine_enough(element_of(codes[0]), wanted, error)
             input = codes[0] if fine_enough else widened(builder, codes[0])
             result = emit(builder, with_limits(rebuilt(op, [input], element_of(input)), Output()))
             return convert(builder, result, wanted.element, wanted.limits)
@@ -113,9 +116,17 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
     return None
 
 
-def _is_fine_enough(rounded_to: Attribute, wanted: Wanted) -> bool:
-    """Whether a result may be rounded to one type on its way to the wanted one."""
-    return quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step
+def _is_fine_enough(rounded_to: Attribute, wanted: Wanted, error: float = 0.0) -> bool:
+    """Whether a result that is `error` off may be rounded to one type on its way to the wanted one."""
+    return error + quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step
+
+
+def _blending_error(op: ResizeOp, codes: SSAValue) -> float:
+    """What weights in fixed point can cost where the least code lies beside the greatest."""
+    sizes = zip(shape_of(op.input)[1:3], shape_of(op.result)[1:3], strict=True)
+    low, high = code_range(dtype_of(codes))
+    pixels = sum(op.resampling.data.weight_error(size, count) for size, count in sizes)
+    return pixels * (high - low) * quantization_of(codes).scale
 
 
 def _rescaling(builder: Builder, op: NpuOp, codes: list[SSAValue], wanted: Wanted) -> SSAValue:

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
+from rabbet.dialects.npu.integer import ShiftRightOp
 from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.sampling import UNIT, Sampling, Taps
@@ -40,11 +41,11 @@ def blend_signed(op: ResizeOp, emit: Emitter) -> SSAValue | None:
     return blend(op, emit, op.taps(1), op.taps(2)) if dtype_of(op.input).kind == "i" else None
 
 
-def blend(op: ResizeOp, emit: Emitter, rows: Taps, columns: Taps) -> SSAValue | None:
+def blend(op: ResizeOp, emit: Emitter, rows: Taps, columns: Taps) -> SSAValue:
     """TFLite blends the codes with their zero point, and rounds ties away from zero."""
     codes = emit(RetypeOp(op.input, plain_type(dtype_of(op.input))))
     blended = _blend_phases(emit, codes, rows, columns) or _blend_anywhere(emit, codes, rows, columns)
-    return blended and emit(RetypeOp(blended, element_of(op.result)))
+    return emit(RetypeOp(blended, element_of(op.result)))
 
 
 def _away_from_zero(bits: int) -> Scaling:
@@ -97,20 +98,42 @@ def _average(emit: Emitter, image: SSAValue, weights: Array) -> SSAValue:
     return mean.apply(emit, image, Window(), depthwise=True)
 
 
-def _blend_anywhere(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue | None:
-    if dtype_of(codes).itemsize > 1:
-        return None  # 16 bits and two weights of 10 overflow
-
+def _blend_anywhere(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue:
     def weighted(image: SSAValue, axis: int, indices: Array, weights: Array) -> SSAValue:
         factors = emit.const(weights.reshape([-1 if at == axis else 1 for at in range(4)]), element_of(image))
         return emit(MulOp(_gather(emit, image, axis, indices), factors, i32, UNSCALED))
 
-    def along(image: SSAValue, axis: int, taps: Taps) -> SSAValue:
-        lower = weighted(image, axis, taps.lower, UNIT - taps.weight)
-        return emit(AddOp(lower, weighted(image, axis, taps.upper, taps.weight), i32, UNSCALED))
+    def along(image: SSAValue, axis: int, taps: Taps, weights: Array) -> SSAValue:
+        lower = weighted(image, axis, taps.lower, weights[0])
+        return emit(AddOp(lower, weighted(image, axis, taps.upper, weights[1]), i32, UNSCALED))
 
-    sums = along(along(emit(ConvertOp(codes, i16, UNSCALED)), 2, columns), 1, rows)
-    return emit(ConvertOp(sums, element_of(codes), Output.scaled_by(_away_from_zero(20))))
+    is_narrow, down = dtype_of(codes).itemsize == 1, _weights(rows)
+    across = along(emit(ConvertOp(codes, i16, UNSCALED)) if is_narrow else codes, 2, columns, _weights(columns))
+    if is_narrow:
+        sums = along(across, 1, rows, down)
+        return emit(ConvertOp(sums, element_of(codes), Output.scaled_by(_away_from_zero(20))))
+    # 16 bits and two weights of 10 would overflow, so the second weight comes in halves of 5.
+    return _rounded_sum(emit, along(across, 1, rows, down >> 5), along(across, 1, rows, down & 31))
+
+
+def _weights(taps: Taps) -> Array:
+    """Of the lower taps and of the upper ones, each from 0 to `UNIT`."""
+    upper = np.where(taps.lower == taps.upper, 0, taps.weight)
+    return np.stack([UNIT - upper, upper])
+
+
+def _rounded_sum(emit: Emitter, high: SSAValue, low: SSAValue) -> SSAValue:
+    """`(32 * high + low) / 2**20` in int16, with ties away from zero."""
+
+    def plus(lhs: SSAValue, rhs: SSAValue) -> SSAValue:
+        return emit(AddOp(lhs, rhs, i32, UNSCALED))
+
+    def floor_shift(value: SSAValue, bits: int) -> SSAValue:
+        return emit(ShiftRightOp(plus(value, emit.scalar(-(1 << bits - 1))), emit.scalar(bits)))
+
+    # A shift rounds ties upward, so a negative sum is first made less by one.
+    sign = floor_shift(plus(high, floor_shift(low, 5)), 31)
+    return emit(ShiftRightOp(plus(high, floor_shift(plus(low, sign), 5)), emit.scalar(15), i16))
 
 
 def _gather(emit: Emitter, image: SSAValue, axis: int, indices: Array) -> SSAValue:

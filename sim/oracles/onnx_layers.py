@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.base import constant_of
@@ -79,6 +79,7 @@ class Layers:
         graph = self.model.graph
         for node in graph.node:
             node.input[:] = [_fed(name) if name in self.boundaries else name for name in node.input]
+        _make_weights_unsigned(graph)
         graph.ClearField("input")
         fed = [(_fed(name), self.values[name]) for name in self.boundaries]
         for name, value in [*zip(self.inputs, self.main.args, strict=True), *fed]:
@@ -118,6 +119,22 @@ class Layers:
 
 def _fed(name: str) -> str:
     return f"{name}/fed"
+
+
+def _make_weights_unsigned(graph: onnx.GraphProto) -> None:
+    """On x86 without VNNI, onnxruntime saturates sums of uint8 x int8 products. Those of uint8 are exact."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type not in ("QLinearConv", "QLinearMatMul", "QGemm") or len(node.input) < 6:
+            continue
+        input_zero, weights, weight_zero = (constants.get(node.input[at]) for at in (2, 3, 5))
+        if not (input_zero and weights and weight_zero):
+            continue
+        if (input_zero.data_type, weights.data_type) == (onnx.TensorProto.UINT8, onnx.TensorProto.INT8):
+            for at, signed in ((3, weights), (5, weight_zero)):
+                codes = (numpy_helper.to_array(signed).astype(int) + 128).astype(np.uint8)
+                node.input[at] = f"{node.output[0]}/unsigned{at}"
+                graph.initializer.append(numpy_helper.from_array(codes, node.input[at]))
 
 
 def _boundaries(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> list[str]:

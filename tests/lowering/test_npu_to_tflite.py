@@ -11,8 +11,9 @@ from rabbet.dialects.npu.arithmetic import Rounding
 from rabbet.dialects.npu.base import ConstOp, Output, layer_location
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, ConvertOp, MulOp, SquaredDifferenceOp
-from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, ReshapeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.reductions import SoftmaxOp
+from rabbet.dialects.npu.sampling import Resampling, Sampling
 from rabbet.dialects.npu.types import (
     dtype_of,
     element_of,
@@ -123,6 +124,7 @@ def test_extra_builtins_keep_the_result(name, element):
         (i32, lambda x: AddOp(x, x, i32, Output(min=0))),
         (INT8, lambda x: weighted(ConvOp, x, Window((3, 3)), INT16)),
         (INT16, lambda x: MulOp(x, x, UINT8)),
+        (UINT8, lambda x: ResizeOp(x, (16, 21), Resampling(Sampling.BILINEAR, half_pixel_centers=True))),
     ],
 )
 def test_changes_of_type(element, build):
@@ -145,6 +147,7 @@ def test_changes_of_type(element, build):
         (INT8, lambda x: AddOp(x, x, INT8, Output(multipliers=(3,), shifts=(2,))), "with a given factor"),
         (INT8, lambda x: AvgPoolOp(x, Window((3, 3), pad=(2, 0, 0, 0))), r"not \[2, 0, 0, 0\]"),
         (INT8, lambda x: MaxPoolOp(x, Window((2, 2), dilation=(1, 2))), r"this window's is \[1, 2\]"),
+        (INT8, lambda x: ResizeOp(x, (9, 9), Resampling(Sampling.BILINEAR, rounds_positions=True)), "position"),
         (UINT8, lambda x: TransposeOp(x, (3, 2, 1, 0)), "no TRANSPOSE from uint8"),
     ],
 )

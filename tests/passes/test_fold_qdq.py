@@ -25,6 +25,7 @@ SCHEMES = {
     "a pair for each reader": {"DedicatedQDQPair": True, "AddQDQPairToWeight": True},
     "operators": {"form": "QOperator", "activations": "QUInt8", "weights": "QUInt8"},
     "operators per channel": {"form": "QOperator", "per_channel": True},
+    "operators with int8 weights": {"form": "QOperator", "activations": "QUInt8", "per_channel": True},
 }
 
 
@@ -141,3 +142,16 @@ def test_a_cut_before_a_quantiser_keeps_the_layer_quantised():
     module = lowered(net.model(net.Erf(net.qdq(layer, 0.05))), outputs=[layer])
     assert float_work(module) == []
     assert census(module)["conv"] == 1
+
+
+@pytest.mark.parametrize(
+    ("zero_point", "finer", "stays_float"),
+    [(np.int8(0), 1, False), (np.int8(0), 1.4, False), (np.int8(0), 20, True), (np.int16(0), 1, True)],
+)
+@pytest.mark.parametrize("convention", ["align_corners", "half_pixel", "asymmetric"])
+def test_bilinear_resizing_does_not_drift_across_the_image(convention, zero_point, finer, stays_float):
+    net, scale = Net(21), np.float32(2 / np.iinfo(zero_point.dtype).max)
+    x = net.qdq(net.input(1, 2, 14, 14), scale, zero_point)
+    y = net.Resize(x, "", "", [1, 2, 100, 223], mode="linear", coordinate_transformation_mode=convention)
+    module = assert_layers_agree(net.model(net.qdq(y, scale / np.float32(finer), zero_point)), net.sample())
+    assert ("npu.resize" in float_work(module)) == stays_float

@@ -327,6 +327,6 @@ def depth_to_space(g):
 def resize(g):
     x, (corners, centres) = g.image(), g.pick((False, False), (True, False), (False, True))
     sampling = Sampling.NEAREST if g.storage == np.uint8 else g.pick(*Sampling)
-    whole = g.storage == np.int16 or g.pick(False, True)
+    whole = g.pick(False, True)
     size = [(n - corners) * g.pick(1, 2, 4) + corners if whole else g.size(1, 25) for n in shape_of(x)[1:3]]
     return g.add(movement.ResizeOp(x, size, Resampling(sampling, corners, centres)))

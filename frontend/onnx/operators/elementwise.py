@@ -43,6 +43,9 @@ CURVES = {
     "Sqrt": Curve.SQRT,
     "Tanh": Curve.TANH,
 }
+_ERF_SATURATES = 4.0
+_ERF_SERIES = (1.1283797, 0.10276548, -1.8438295e-4, -6.2572028e-4, 8.9712873e-5, -5.9857407e-6, 1.5896326e-7)
+"""Of x, x**3 and so on: a minimax fit whose tanh is within 1e-7 of erf(x), until that saturates."""
 
 
 @imports(*_BINARY)
@@ -116,6 +119,22 @@ def leaky_relu(node: Node) -> SSAValue:
 def gelu(node: Node) -> SSAValue:
     exact = node.attribute("approximate", "none") == "none"
     return node.activate(node.input(), Curve.GELU if exact else Curve.GELU_TANH)
+
+
+@imports("Erf")
+def erf(node: Node) -> SSAValue:
+    """As the tanh of a polynomial, since TFLite has no builtin for it. On codes it becomes one table."""
+    x = node.clamp(node.real(node.input()), -_ERF_SATURATES, _ERF_SATURATES)
+    square, total = node.mul(x, x), node.value(_ERF_SERIES[-1])
+    for coefficient in reversed(_ERF_SERIES[:-1]):
+        total = node.add(node.mul(square, total), coefficient)
+    return node.activate(node.mul(x, total), Curve.TANH)
+
+
+@imports("Softsign")
+def softsign(node: Node) -> SSAValue:
+    x = node.input()
+    return _quotient(node, x, node.add(node.activate(x, Curve.ABS), 1.0))
 
 
 @imports("Elu")

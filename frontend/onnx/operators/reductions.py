@@ -28,7 +28,6 @@ _KINDS: dict[str, type[ReduceOp]] = {
     "ReduceMax": ReduceMaxOp,
     "ReduceMean": MeanOp,
     "ReduceMin": ReduceMinOp,
-    "ReduceSum": SumOp,
 }
 
 
@@ -37,14 +36,20 @@ def global_pool(node: Node) -> SSAValue:
     return node.emit(_KINDS[node.proto.op_type](node.real(node.input()), range(2, node.rank), f32))
 
 
-@imports("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+@imports("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare")
 def reduction(node: Node) -> SSAValue:
     x, everything = (
         node.real(node.input()),
         [] if node.attribute("noop_with_empty_axes") else range(node.rank),
     )
     axes = sorted({node.axis(axis) for axis in node.setting("axes", 1) or everything})
-    return _drop_axes(node, node.emit(_KINDS[node.proto.op_type](x, axes, f32)) if axes else x, axes)
+    name = node.proto.op_type
+    if name == "ReduceL1":
+        x = node.activate(x, Curve.ABS)
+    elif name in ("ReduceL2", "ReduceSumSquare"):
+        x = node.mul(x, x)
+    x = node.emit(_KINDS.get(name, SumOp)(x, axes, f32)) if axes else x
+    return _drop_axes(node, node.activate(x, Curve.SQRT) if name == "ReduceL2" else x, axes)
 
 
 @imports("ArgMax")

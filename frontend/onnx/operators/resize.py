@@ -43,7 +43,7 @@ def resize(node: Node) -> SSAValue:
         sampling = Sampling.NEAREST if mode == "nearest" else Sampling.BILINEAR
         image, pixels = node.to_nhwc(x), [np.zeros(1), *sources[2:]][-2:]
         for corners, centers in ((False, False), (False, True), (True, False)):
-            resampling = Resampling(sampling, align_corners=corners, half_pixel_centers=centers)
+            resampling = Resampling(sampling, corners, centers, rounds_positions=mode == "linear")
             if all(map(_samples_at, [resampling] * 2, shape_of(image)[1:3], pixels)):
                 result = node.emit(ResizeOp(image, [len(source) for source in pixels], resampling))
                 return node.from_nhwc(result, node.rank)

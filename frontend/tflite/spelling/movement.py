@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from xdsl.dialects.builtin import f32
 
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.movement import (
@@ -18,9 +19,9 @@ from rabbet.dialects.npu.movement import (
 )
 from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.sampling import Sampling
-from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
+from rabbet.dialects.npu.types import dtype_of, element_of, quantized, shape_of
 from rabbet.frontend.tflite.model import ABSENT, Operator
-from rabbet.frontend.tflite.spelling.speller import Speller, spell
+from rabbet.frontend.tflite.spelling.speller import Speller, Unspellable, spell
 
 
 @spell.register
@@ -66,10 +67,24 @@ def _depth_to_space(op: DepthToSpaceOp, speller: Speller, x: int) -> int:
 def _resize(op: ResizeOp, speller: Speller, x: int) -> int:
     how, shape = op.resampling.data, shape_of(op.result)
     builtin = "RESIZE_BILINEAR" if how.sampling == Sampling.BILINEAR else "RESIZE_NEAREST_NEIGHBOR"
-    inputs = [x, speller.constant(shape[1:3])]
-    return speller.emit(
-        builtin, inputs, shape, AlignCorners=how.align_corners, HalfPixelCenters=how.half_pixel_centers
-    )
+    storage = dtype_of(op.input)
+    if how.rounds_positions and storage.kind == "i":
+        raise Unspellable(f"{builtin} of {storage} rounds the distance between pixels, not each position")
+
+    def resized(image: int) -> int:
+        inputs = [image, speller.constant(shape[1:3])]
+        return speller.emit(
+            builtin, inputs, shape, AlignCorners=how.align_corners, HalfPixelCenters=how.half_pixel_centers
+        )
+
+    if how.sampling == Sampling.NEAREST or storage != np.uint8:
+        return resized(x)
+    # TFLite Micro has no uint8 kernel. LiteRT's blends the codes in float32, adds a half and truncates.
+    codes, half = quantized(np.uint8, 1.0), speller.constant([0.5], f32)
+    blend = resized(speller.convert(speller.copy(x, speller.shape(x), codes), f32))
+    for step in ("ADD", "SUB"):  # the sum can round up to a whole number, and QUANTIZE must see that
+        blend = speller.emit(step, [blend, half], FusedActivationFunction=0, PotScaleInt16=False)
+    return speller.copy(speller.convert(blend, codes), shape, element_of(op.result))
 
 
 @spell.register

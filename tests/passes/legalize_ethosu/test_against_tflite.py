@@ -59,6 +59,7 @@ SIGNED = {
     "sum": lambda net, x: net.reduce("SUM", x, (3,)),
     "swish": lambda net, x: swish(net, net.conv(x, 7)),
     "bilinear": lambda net, x: net.resize("RESIZE_BILINEAR", x, (18, 44), half_pixel_centers=True),
+    "uneven bilinear": lambda net, x: net.resize("RESIZE_BILINEAR", x, (13, 7)),
 }
 INT8 = {
     "groups": lambda net, x: net.conv(x, 4, 3, groups=2),
@@ -73,7 +74,6 @@ INT8 = {
         "SPACE_TO_DEPTH", [net.slice(x, (0, 1, 1, 0), (1, 8, 10, 6))], (1, 4, 5, 24), BlockSize=2
     ),
     "depth to space": lambda net, x: net.op("DEPTH_TO_SPACE", [net.conv(x, 8)], (1, 18, 22, 2), BlockSize=2),
-    "uneven bilinear": lambda net, x: net.resize("RESIZE_BILINEAR", x, (13, 7)),
     "lstm": lambda net, x: net.lstm(net.slice(net.reshape(x, (1, -1, 6)), (0, 0, 0), (1, 3, 6)), 5),
 }
 TYPED_CASES = [

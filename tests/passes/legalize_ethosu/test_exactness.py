@@ -70,6 +70,15 @@ def test_int16_sigmoids_are_exact_on_every_code(curve, scale):
     np.testing.assert_array_equal(*(interpret(m, [EVERY_INT16])[0] for m in (in_layers(module), module)))
 
 
+def test_uneven_int16_resizing_rounds_ties_and_extremes_like_tflite():
+    # Most positions fall on quarters of a pixel, so that ties are common.
+    how, shape = Resampling(Sampling.BILINEAR), (1, 6, 9, 16)
+    module = module_of(lambda x: ResizeOp(x, (8, 12), how), shape, quantized(np.int16, 1e-3))
+    inputs = [np.random.default_rng(0).choice(np.int16([-32768, -3, -2, -1, 0, 1, 2, 32767]), shape)]
+    found = Program(rabbet.compile(module, "ethos-u55-128").data).run(inputs)
+    np.testing.assert_array_equal(found[0], interpret(module, inputs)[0])
+
+
 @pytest.mark.parametrize(
     ("shape", "op_on"),
     [
