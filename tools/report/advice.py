@@ -143,7 +143,7 @@ def _from_cpu(build: Build, target: Target) -> Iterator[Change]:
         )
         evidence = (
             f"At the rates of a {cpu.platform} these take roughly {float(f'{total:.2g}'):,.0f} cycles,"
-            " which the estimate leaves out. The last table says what keeps each there."
+            " which the estimate leaves out."
         )
         gain = total / (total + build.trace.cycles)
         yield Change(f"Get {titles} off the CPU", evidence, gain, "NPU and CPU cycles", "roughly")

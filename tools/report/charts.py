@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from rabbet.sim.traces.ethosu.dataflow import Holding
 from rabbet.sim.traces.ethosu.recording import WEIGHTS
 
 SIDE = 1_000_000
+_SLIVER = SIDE // 400
 _MARGIN = 0.1
 """The axes of the front reach beyond its points by this share."""
 
@@ -34,6 +36,8 @@ def outlines(boxes: Iterable[Box], cycles: int, height: int = 1) -> dict[str, st
     paths = defaultdict(list)
     for owner, start, end, low, high in _joined(boxes):
         left, right = round(start * across), round(end * across)
+        if start == end:  # what only the CPU uses
+            left, right = left - _SLIVER, right + _SLIVER
         paths[owner].append(f"M{left} {round(SIDE - high * up)}H{right}V{round(SIDE - low * up)}H{left}z")
     return {owner: "".join(parts) for owner, parts in paths.items()}
 
@@ -48,6 +52,13 @@ def _joined(boxes: Iterable[Box]) -> list[Box]:
         else:
             joined.append(box)
     return joined
+
+
+class _Moment(NamedTuple):
+    """CPU operators take no time here, so `order` places them between one instruction and the next."""
+
+    time: int
+    order: float
 
 
 @dataclass(frozen=True)
@@ -72,27 +83,27 @@ def memory_maps(build: Build) -> list[MemoryMap]:
 def _memory_map(build: Build, role: Memory, declared: int, holdings: list[Holding]) -> MemoryMap:
     flow, steps, cycles = build.flow, build.trace.steps, build.trace.cycles
 
-    def span(actor: int) -> tuple[int, int]:
+    def span(actor: int) -> tuple[_Moment, _Moment]:
         if actor not in flow.outsiders:
-            return steps[actor].start, steps[actor].retire
-        position = flow.outsiders[actor].position  # the CPU's time is left out
+            return _Moment(steps[actor].start, math.inf), _Moment(steps[actor].retire, 0)
+        position = flow.outsiders[actor].position
         time = steps[position].fetch or 0 if position < len(steps) else cycles
-        return time, time
+        return _Moment(time, actor + 0.25), _Moment(time, actor + 0.75)
 
-    tensors, weights, changes = list[Box](), list[Box](), Counter[int]()
+    tensors, weights, changes = list[Box](), list[Box](), Counter[_Moment]()
     for holding in holdings:
         writer, use = holding.writer, flow.uses.get(holding.writer)
-        start, end = span(writer)[0], min(span(holding.reader)[1], cycles)
+        start, end = span(writer)[0], span(holding.reader)[1]
         owner = flow.outsiders[writer].tensor if writer in flow.outsiders else steps[writer].layer
-        box = Box(owner, start, end, holding.low, holding.high)
+        box = Box(owner, start.time, end.time, holding.low, holding.high)
         (weights if use and use.purpose == WEIGHTS else tensors).append(box)
         # A kernel that works in place takes over bytes that it has yet to read.
         until = end if holding.successor is None else min(end, span(holding.successor)[0])
         if until > start:
             changes.update({start: holding.size, until: -holding.size})
-    times = sorted(changes)
-    live = zip(accumulate(changes[time] for time in times), times, strict=True)
-    peak, peak_time = max(live, key=lambda pair: pair[0], default=(0, 0))
+    moments = sorted(changes)
+    live = zip(accumulate(changes[moment] for moment in moments), moments, strict=True)
+    peak, (peak_time, _) = max(live, key=lambda pair: pair[0], default=(0, _Moment(0, 0)))
     size = max([declared, *(holding.high for holding in holdings)])
     return MemoryMap(
         role, size, peak, peak_time, outlines(tensors, cycles, size), outlines(weights, cycles, size)

@@ -2,6 +2,7 @@ import json
 from collections import defaultdict
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 import rabbet
@@ -62,6 +63,14 @@ def test_the_memory_map_holds_what_is_live():
     build = Build(rabbet.compile(net.finish(net.pool("MAX_POOL_2D", x)), "ethos-u55-128"))
     (memory,) = memory_maps(build)
     assert (memory.peak, list(memory.tensors)) == (8 * 8 * 16 + 4 * 4 * 16, ["t0", "t1"])
+
+
+def test_the_peak_can_be_in_a_cpu_operator():
+    net = Net()
+    pooled = net.pool("MAX_POOL_2D", net.input((1, 8, 8, 16)), stride=1, padding="SAME")
+    build = Build(rabbet.compile(net.finish(net.convert(pooled, np.float32)), "ethos-u55-128"))
+    (memory,) = memory_maps(build)
+    assert (memory.peak, memory.peak_time) == (8 * 8 * 16 * (1 + 4), build.trace.cycles)
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-32", "ethos-u65-512"])

@@ -23,9 +23,10 @@ FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-back
 # Uses the page as a reader would, and leaves what it saw in the document.
 PROBE = """<script>
 const all = (selector) => [...document.querySelectorAll(selector)];
-const column = () => all("#layers td:nth-child(5)").map((cell) => Number(cell.textContent.replaceAll(",", "")));
+const cells = () => all("#layers td:nth-child(5)");
+const column = () => cells().map((cell) => Number(cell.textContent.replaceAll(",", "")));
 const ticks = () => all("#time .across span").map((tick) => tick.textContent);
-const heading = all("#layers th button").find((button) => button.textContent === "Cycles");
+const heading = all("#layers th button")[4];
 const seen = { title: document.title, scripts: document.scripts.length, ticks: ticks() };
 seen.names = all("#layers td.name").map((cell) => cell.title);
 seen.changes = all("#changes li").length;
