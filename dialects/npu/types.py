@@ -140,7 +140,7 @@ def is_float(subject: SSAValue | Attribute) -> bool:
 def shape_of(subject: SSAValue | Attribute) -> Shape:
     tensor = subject.type if isinstance(subject, SSAValue) else subject
     assert isinstance(tensor, TensorType)
-    return tensor.get_shape()
+    return tuple([size.data for size in tensor.shape.data])  # twice as fast as `get_shape`
 
 
 def tensor_type(shape: Sequence[int], element: Attribute) -> TensorType[Attribute]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.copying.planner import COPY_COMMAND_BYTES
 from rabbet.passes.scheduling.policies import Fetchings, Tilings
-from rabbet.passes.scheduling.prices import UNSLICED, PriceList
+from rabbet.passes.scheduling.prices import UNSLICED, PriceList, Slices
 
 STREAM, COPY, RESIDENT = range(3)
 """In the order of `Fetch`."""
@@ -72,13 +73,9 @@ def layer_load(
 ) -> tuple[Load, Decision]:
     """Where the layer is `sliced`, the tiling sets its depth. Elsewhere its weights do."""
     slices, height, strips = prices.slices(layer), prices.graph.layers[layer].body.shape[1], tilings.strips
-    if not slices.total:
-        fetchings = fetchings.only(0)
-    fetch = np.where(slices.total <= fetchings.resident, RESIDENT, np.where(fetchings.slice, COPY, STREAM))
-    fetch *= slices.total > 0
+    fetch, fitting, buffers, columns = _distinct_ways(slices, fetchings)
     copies, keeps, streams = fetch == COPY, fetch == RESIDENT, (fetch == STREAM) & (slices.total > 0)
-    fitting = np.maximum(np.searchsorted(slices.largest, fetchings.slice, "right") - 1, 0)
-    depth = np.where(sliced, tilings.fused_depth, np.where(copies, fitting, UNSLICED))
+    depth = np.where(sliced, tilings.fused_depth, fitting)
 
     figures = np.empty((2, *depth.shape))
     counts, starts = np.unique(strips, return_index=True)
@@ -107,8 +104,8 @@ def layer_load(
     pieces, piece = slices.counts[depth], slices.largest[depth]
     once = slices.total + pieces * (COPY_COMMAND_BYTES + source.read_latency * source.bytes_per_cycle)
     # Only the slices that there is room for can be fetched while other layers run.
-    hidden = spare / passes * (fetchings.buffers > 1) + piece * fetchings.buffers
-    waiting = np.maximum(once - hidden, 0) * (passes - (fetchings.buffers > 1)) * copies
+    hidden = spare / passes * (buffers > 1) + piece * buffers
+    waiting = np.maximum(once - hidden, 0) * (passes - (buffers > 1)) * copies
     load = Load(
         busy + waiting / source.bytes_per_cycle,
         passes * pieces,
@@ -117,6 +114,24 @@ def layer_load(
         (copies | keeps) * once / pieces,
         spare / np.where(copies, pieces * passes, np.where(keeps & (passes == 1), pieces, 1)),
         keeps * (slices.total * SLACK + 3 * ALIGNMENT * pieces),
-        copies * fetchings.buffers * (piece * SLACK + 3 * ALIGNMENT),
+        copies * buffers * (piece * SLACK + 3 * ALIGNMENT),
     )
-    return load, Decision(pace, slices.depths[depth], fetch)
+    if fetch.size > 1:
+        load = Load(*(figure[:, columns] for figure in load))
+    return load, Decision(pace, slices.depths[depth[:, columns]], fetch[:, columns])
+
+
+def _distinct_ways(slices: Slices, fetchings: Fetchings) -> tuple[Array, Array, Array, list[int]]:
+    """Many fetchings mean the same for one layer. Gives its ways as rows, and the way of each fetching."""
+    ways: dict[tuple[int, int, int], int] = {}
+    columns, largest = [], slices.largest.tolist()
+    for resident, size, buffers in zip(*(row[0].tolist() for row in fetchings), strict=True):
+        way = STREAM, UNSLICED, 1
+        if 0 < slices.total <= resident:
+            way = RESIDENT, UNSLICED, 1
+        elif slices.total and size:
+            fitting = max(bisect_right(largest, size) - 1, 0)
+            way = COPY, fitting if slices.counts[fitting] > 1 else UNSLICED, buffers
+        columns.append(ways.setdefault(way, len(ways)))
+    fetch, depth, held = np.array(list(ways)).T[:, None, :]
+    return fetch, depth, held, columns

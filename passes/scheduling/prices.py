@@ -16,7 +16,7 @@ from rabbet.dialects.npu.types import Array
 from rabbet.passes.scheduling.graph import CHANNELS, Graph
 from rabbet.targets.backends import layer_model
 from rabbet.targets.description import Target
-from rabbet.targets.model import LayerModel, Storages, WorkOf
+from rabbet.targets.model import LayerModel, Prices, Storages, WorkOf
 
 HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 13, 16, 24, 32, 64)
 """A stripe of another height is priced in proportion to the next of these."""
@@ -62,7 +62,8 @@ class PriceList:
         """The storage of each tensor that stripes are priced with."""
         self.keepings = cache(self._keepings)
         self.surcharge = cache(self._surcharge)
-        self._cut, self._striped, self._priced = cache(self._slices), cache(self._stripes), cache(self._exact)
+        self._cut, self._striped = cache(self._slices), cache(self._stripes)
+        self._known: dict[tuple[int, Shape, Storages, Memory], tuple[Shape, float]] = {}
         self._works = cache(lambda layer: cache(self.model(layer).work))
         # Layers without weights work through the padding of bricks too, which may outweigh the longer bursts.
         for index, tensor in enumerate(graph.tensors):
@@ -85,9 +86,11 @@ class PriceList:
     def exact(self, layer: int, tile: Shape, storages: Storages, weights: Fetch) -> tuple[Shape, float]:
         """The best block for a tile, and the tile's cycles."""
         streams = weights == Fetch.STREAM and self.slices(layer).total
-        return self._priced(
-            self._twins[layer], tile, storages, Memory.CONSTANTS if streams else self.target.budgeted
-        )
+        memory = Memory.CONSTANTS if streams else self.target.budgeted
+        key = self._twins[layer], tile[1:], storages, memory
+        if key not in self._known:
+            self._price(key[0], [tile[1:]], storages, [memory])
+        return self._known[key]
 
     def whole_cycles(self, layer: int) -> float:
         return float(self.stripes(layer, 1, False).figures[0, 0, -1, -1])
@@ -164,17 +167,25 @@ class PriceList:
         (_, height, width, channels), slices = self.graph.result(layer).shape, self.slices(layer)
         heights = [rows for rows in HEIGHTS if rows < height and striped] + [height]
         depths, columns = np.unique(slices.depths, return_inverse=True)
-        tiles = np.array(list(product(heights, [-(-width // strips)], depths)))
+        tiles = list(product(heights, [-(-width // strips)], depths.tolist()))
         streams = slices.total and self.target.computes_in_arena
         memories = [self.target.budgeted, Memory.CONSTANTS] if streams else [self.target.budgeted]
-        found = self.model(layer).prices(tiles, storages, memories)
+        found = self._price(layer, tiles, storages, memories)
         figures = np.array([[found[0].cycles, found[-1].cycles], [found[0].spare, found[-1].spare]])
         pieces = (channels / slices.depths + slices.counts) / 2  # the last is cheaper, but not in proportion
         return StripePrices(np.array(heights), figures.reshape(2, 2, len(heights), -1)[..., columns] * pieces)
 
-    def _exact(self, layer: int, tile: Shape, storages: Storages, weights: Memory) -> tuple[Shape, float]:
-        (price,) = self.model(layer).prices(np.array([tile[1:]]), storages, [weights])
-        return tuple(price.blocks[0].tolist()) if price.blocks.any() else (), float(price.cycles[0])
+    def _price(
+        self, layer: int, tiles: list[Shape], storages: Storages, weights: list[Memory]
+    ) -> list[Prices]:
+        """Asks the target, and keeps the answers for `exact`."""
+        found = self.model(layer).prices(np.array(tiles), storages, weights)
+        for memory, prices in zip(weights, found, strict=True):
+            for tile, block, cycles in zip(
+                tiles, prices.blocks.tolist(), prices.cycles.tolist(), strict=True
+            ):
+                self._known[layer, tile, storages, memory] = tuple(block) if any(block) else (), cycles
+        return found
 
     def _surcharge(self, root: int, storage: Storage) -> float:
         """The cycles that a tensor's producer and readers lose when it is not in its fastest storage."""

@@ -20,7 +20,9 @@ from rabbet.passes.scheduling.windows import Window, windows_of
 
 MOST_RECOPIES = 3
 LONGEST_CASCADE = 20
-NEGLIGIBLE = 1.002
+SIMILAR_SIZE, FINEST_BYTES = 1.02, 1024
+"""Options fall in one class if what they take beyond the smallest, plus those bytes, is within this ratio."""
+NEGLIGIBLE = 1.0005
 """An option is kept only if it is faster than every smaller one by this ratio."""
 
 
@@ -207,14 +209,17 @@ class Segments:
 
 
 def _undominated(memory: Array, times: list[Array]) -> Array:
-    """Marks what is faster, by one of the measures, than everything smaller."""
+    """Marks what is faster, by one of the measures, than everything smaller or about as small."""
     memory, *times = np.broadcast_arrays(memory, *times)
-    order = np.argsort(memory.ravel(), kind="stable")
     keep = np.zeros(memory.size, bool)
+    if memory.min() == np.inf:
+        return keep.reshape(memory.shape)
+    above = np.minimum(memory.ravel() - memory.min(), 2**40)
+    classes = (np.log1p(above / FINEST_BYTES) / np.log(SIMILAR_SIZE)).astype(int)
+    ties = 1 + np.arange(memory.size) * 1e-12
     for time in times:
-        steps = np.floor(
-            np.log(np.minimum.accumulate(time.ravel()[order]).clip(1, 1e18)) / np.log(NEGLIGIBLE)
-        )
-        keep[order] |= np.diff(steps, prepend=np.inf) < 0
-        keep[order[np.argmin(time.ravel()[order])]] = True
+        ranked, best = time.ravel() * ties, np.full(classes.max() + 2, np.inf)
+        np.minimum.at(best, classes + 1, ranked)
+        best[1:][best[1:] * NEGLIGIBLE >= np.minimum.accumulate(best[:-1])] = -1
+        keep |= ranked == best[classes + 1]
     return keep.reshape(memory.shape)

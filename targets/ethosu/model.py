@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -55,7 +56,7 @@ class EthosuLayer:
         self.target = target
         self.selection = select(body)
         self.table = self.selection.table
-        self._tensors = [*body.arguments, body.result]
+        self._geometry = tuple((shape_of(t), dtype_of(t).itemsize) for t in (*body.arguments, body.result))
         self._shape = body.shape[1:]
         self._first = self.selection.parts[0]
         self.part_kernel = prefers_part_kernel(self._first.function, self._first.ifm.view.shape[2])
@@ -81,7 +82,7 @@ class EthosuLayer:
             for part in self.selection.parts
             for f in [part.function]
         )
-        return parts, tuple(map(shape_of, self._tensors)), self.table is None
+        return parts, self._geometry, self.table is None
 
     @cached_property
     def weight_bytes(self) -> Array:
@@ -108,8 +109,7 @@ class EthosuLayer:
         part, plain = self._first, View((self._shape[0], self._shape[1], self._shape[2]))
         f, sources = part.function, [s.view for s in (part.ifm, part.ifm2) if s and s.input == input]
         pointwise = f.kind in ELEMENTWISE or (f.kind in POOLS - DEPTH_MIXING and f.taps == f.stride == (1, 1))
-        before, after = self._tensors[input], self._tensors[-1]
-        same = shape_of(before) == shape_of(after) and dtype_of(before).itemsize == dtype_of(after).itemsize
+        same = self._geometry[input] == self._geometry[-1]
         return pointwise and same and all(view == plain for view in [part.ofm, *sources])
 
     def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
@@ -194,7 +194,7 @@ class EthosuLayer:
                 for size, axis, step in zip(view.shape, view.axes, view.steps, strict=True)
             ]
         )
-        return shapes, np.prod(view.shape) / shapes.prod(0) * tiles.prod(0) / np.prod(self._shape)
+        return shapes, math.prod(view.shape) / shapes.prod(0) * tiles.prod(0) / math.prod(self._shape)
 
     def _best(
         self, part: Part, shapes: Array, storages: Storages, weights: Sequence[Memory]
@@ -245,11 +245,12 @@ class EthosuLayer:
             has_table=self.table is not None,
         )
         positions = ceil_div(shape[0], block[0]) * ceil_div(shape[1], block[1])
-        demands = []
-        for memory in weights:
-            cost = kernel_cost(
-                target, job._replace(scale_latency=target.device(memory).read_latency), penalties=True
-            )
+        latencies = np.array([target.device(memory).read_latency for memory in weights])
+        job = job._replace(scale_latency=latencies.reshape(-1, *[1] * np.ndim(positions)))
+        cost, demands = kernel_cost(target, job, penalties=True), []
+        drain = drain_penalty(cost, np.minimum(positions - 1, LARGEST_BLOCKDEP))
+        computes = cost.compute if self.selection.weights else [cost.compute] * len(weights)
+        for memory, compute in zip(weights, computes, strict=True):
             traffic: dict[str, Sizes] = Counter({target.roles.constants: COMMAND_BYTES})
             for (port, _), size in zip(
                 ports, (cost.ifm_bytes, cost.ofm_bytes, cost.ifm2_bytes), strict=False
@@ -263,15 +264,10 @@ class EthosuLayer:
                     SCALE_RECORD_BYTES * shape[2] * (cost.weight_passes - 1),
                 )
                 traffic[name] = traffic[name] + weight_bytes * cost.weight_passes - spared
-            drain = drain_penalty(cost, np.minimum(positions - 1, LARGEST_BLOCKDEP))
-            demands.append(_Demand(cost.compute, traffic, drain, cost.weight_passes))
+            demands.append(_Demand(compute, traffic, drain, cost.weight_passes))
         return demands
 
     def _access(self, port: int, view: View, storages: Storages) -> Access:
-        tensor, storage = self._tensors[port], storages[port]
-        pitch = (
-            np.prod(shape_of(tensor)[view.axes[1] + 2 :], dtype=int)
-            * abs(view.steps[1])
-            * dtype_of(tensor).itemsize
-        )
-        return Access(self.target.device(storage.memory), storage.layout == Layout.NHCWB16, int(pitch))
+        (shape, element_bytes), storage = self._geometry[port], storages[port]
+        pitch = math.prod(shape[view.axes[1] + 2 :]) * abs(view.steps[1]) * element_bytes
+        return Access(self.target.device(storage.memory), storage.layout == Layout.NHCWB16, pitch)
