@@ -8,19 +8,22 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.cascade.ops import LayerOp, YieldOp
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_location, layer_name
+from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
+from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
-from rabbet.dialects.npu.types import element_of, shape_of
+from rabbet.dialects.npu.types import dtype_of, element_of, is_float, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.micro import why_not
 from rabbet.passes.legalize_ethosu.movement import as_map
+from rabbet.passes.rebuilding import users
 from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
 from rabbet.targets.ethosu.limits import ERROR_STEPS
 
@@ -48,6 +51,7 @@ class FormLayers(ModulePass):
         if (reason := cpu_reason(last)) is None:
             return fuse(last), None
         _require_cpu_kernel(last, reason)
+        reason = _float_advice(last) or reason
         return with_constants(last, range(len(last.operands))), reason
 
 
@@ -94,15 +98,39 @@ def _wrap(last: NpuOp, gather: Gather) -> LayerOp:
 
 def _require_cpu_kernel(op: NpuOp, reason: str) -> None:
     if obstacle := why_not(op):
+        way_out = "quantise it with --calibrate DATA.npz, or " if is_float(op.result) else ""
         raise RabbetError(
-            f"it can run neither on the NPU ({reason}) nor on the CPU ({obstacle})", layer_name(op)
+            f"it can run neither on the NPU ({reason}) nor on the CPU ({obstacle}); "
+            f"{way_out}end the model before it with --cut",
+            layer_name(op),
         )
+
+
+def _float_advice(op: NpuOp) -> str | None:
+    """Floats all break the same limit, but a model's ends and its layers have different ways out."""
+    if isinstance(op, ConvertOp) and op.mixes_floats_and_integers():
+        source, target = dtype_of(op.input), dtype_of(op.result)
+        if is_float(op.input) and isinstance(_origin(op.input), BlockArgument):
+            return f"quantises a {source} input; --input-type {target} leaves that to the caller"
+        if is_float(op.result) and _is_returned(op.result):
+            return f"dequantises a {target} output; --output-type {source} leaves that to the caller"
+        return f"converts {source} to {target}, beside a float layer"
+    if is_float(op.result) and not isinstance(op, OpaqueOp):
+        return "the NPU computes in integers, not float32; --calibrate DATA.npz quantises what it can"
+    return None
 
 
 def _origin(value: SSAValue) -> SSAValue:
     while isinstance(value.owner, ReshapeOp):
         value = value.owner.input
     return value
+
+
+def _is_returned(value: SSAValue) -> bool:
+    return any(
+        isinstance(op, ReturnOp) or (isinstance(op, ReshapeOp) and _is_returned(op.result))
+        for op in users(value)
+    )
 
 
 def _readers(value: SSAValue) -> Iterator[Operation]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rabbet.passes.banking.solution import Options
 from rabbet.tools.banking import maps, report
 from rabbet.tools.banking.api import Banked, bank
-from rabbet.tools.files import write_whole
+from rabbet.tools.files import clash, write_whole
 
 EMITTERS = {"verilog": Banked.verilog, "mlir": Banked.mlir, "svg": Banked.svg}
 
@@ -82,8 +82,10 @@ def main(arguments: argparse.Namespace) -> int:
         arguments.usage_error(
             "only one of --json, --emit without -o, and --map or --run can have standard output"
         )
-    if arguments.output and arguments.output.resolve() == arguments.file.resolve():
-        arguments.usage_error("-o would overwrite the input")
+    if loss := clash(
+        {"the input": arguments.file, "the witnesses": arguments.verify}, {"-o": arguments.output}
+    ):
+        arguments.usage_error(loss)
     options = {field.name: getattr(arguments, field.name) for field in fields(Options)}
     banked = bank(
         arguments.file, only=arguments.only, word_bits=arguments.word_bits, verify=arguments.verify, **options

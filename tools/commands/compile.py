@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from rabbet.api.compiling import Compiled, compile
+from rabbet.api.compiling import Compiled, CpuLayer, compile
 from rabbet.api.layer_maps import LayerMap, map_beside
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import InputOp
@@ -17,7 +17,7 @@ from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.targets.description import Target
 from rabbet.tools.arguments import parse_count, parse_size
-from rabbet.tools.files import write_whole
+from rabbet.tools.files import clash, write_all, write_whole
 from rabbet.tools.model_options import add_model_arguments, model_options
 from rabbet.tools.status import status_line
 
@@ -62,9 +62,20 @@ def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Pa
     output = Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
     if arguments.report and not target.accelerator:
         arguments.usage_error(f"--report shows an Ethos-U's commands, and {target.name} has none")
-    if arguments.report and arguments.report.resolve() == output.resolve():
-        arguments.usage_error("--report would overwrite the output")
     return form, output
+
+
+def _refuse_overwriting(arguments: argparse.Namespace, output: Path | None) -> None:
+    named = arguments.target if isinstance(arguments.target, str) else ""
+    read = {
+        "the model": arguments.model,
+        "the calibration data": arguments.calibrate,
+        "the target": Path(named) if Path(named).is_file() else None,
+        "the schedule": arguments.schedule,
+    }
+    written = {"the output": output, "the schedule": arguments.save_schedule, "the report": arguments.report}
+    if loss := clash(read, written):
+        raise RabbetError(loss)
 
 
 def build(arguments: argparse.Namespace) -> Compiled:
@@ -73,10 +84,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
         arguments.usage_error("--max-cycles goes with --optimize memory")
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
-    if arguments.model.resolve() in {
-        path.resolve() for path in (arguments.output, arguments.save_schedule, arguments.report) if path
-    }:
-        raise RabbetError(f"the output would overwrite the model {arguments.model}")
+    _refuse_overwriting(arguments, arguments.output)
     with status_line():
         compiled = compile(
             arguments.model,
@@ -90,21 +98,21 @@ def build(arguments: argparse.Namespace) -> Compiled:
             **model_options(arguments),
         )
     form, output = _destination(arguments, compiled.target)
+    _refuse_overwriting(arguments, output)  # a default name depends on the target
     options = {"power_measurement": arguments.power_measurement}
     files = compiled.c_files(arguments.prefix or "model", **options) if form == "c" else {}
-    page = _report(compiled, arguments.model) if arguments.report else ""
+    written = {arguments.report: _report(compiled, arguments.model).encode()} if arguments.report else {}
     if arguments.save_schedule:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
-        write_whole(arguments.save_schedule, compiled.schedule.to_json())
-    if page:
-        write_whole(arguments.report, page.encode())
+        written[arguments.save_schedule] = compiled.schedule.to_json()
     if files:
         from rabbet.tools.folders import write_folder  # a .tflite needs none of the C back end
 
         write_folder(output, files)
     else:
-        write_whole(output, _emitted(compiled, form))
+        written[output] = _emitted(compiled, form)
+    write_all(written)
     sizes = _sizes(compiled, files)
     print(_as_json(compiled, output, sizes) if arguments.json else _summary(compiled, output, sizes))
     return compiled
@@ -147,7 +155,7 @@ def _sizes(compiled: Compiled, files: dict[str, str]) -> dict[str, int]:
 
 
 def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
-    target, on_cpu = compiled.target, compiled.cpu_layers
+    target, on_cpu = compiled.target, _cpu_lines(compiled)
     time = f"{compiled.milliseconds:.3f} ms at {target.clock_mhz:g} MHz"
     lines = [f"Wrote {output} for {target.name}", *_memory_lines(target, sizes)]
     if target.cluster:
@@ -157,7 +165,7 @@ def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
         lines.append(f"  Cycles  {compiled.cycles:,} on the NPU, {time} (estimated)")
         lines.append(f"  Layers  {len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU")
     lines += [
-        *(f"    {layer.name!r} ({layer.operator}): {layer.reason}" for layer in on_cpu),
+        *on_cpu,
         *(
             f"  Inexact {layer!r} may be up to {steps} steps off"
             for layer, steps in map(astuple, compiled.approximations)
@@ -166,6 +174,21 @@ def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
     if worst := min(compiled.quantization_errors, key=lambda error: error.signal_to_noise, default=None):
         lines.append(f"  Noise   worst at {worst.layer!r}, {worst.signal_to_noise:.1f} dB under the signal")
     return "\n".join(lines)
+
+
+def _cpu_lines(compiled: Compiled) -> list[str]:
+    """One for each of the model's layers, although a recurrent one can be hundreds of operators."""
+    layers: dict[str, list[CpuLayer]] = {}
+    for piece in compiled.cpu_layers:
+        layers.setdefault(piece.name, []).append(piece)
+    lines = []
+    for name, pieces in layers.items():
+        work = [piece for piece in pieces if piece.operator != "convert"] or pieces
+        operators = ", ".join(dict.fromkeys(piece.operator for piece in pieces))
+        lines.append(
+            f"    {name!r} ({operators}): {'; '.join(dict.fromkeys(piece.reason for piece in work))}"
+        )
+    return lines
 
 
 def _memory_lines(target: Target, sizes: dict[str, int]) -> list[str]:

@@ -9,6 +9,7 @@ import pytest
 from rabbet.tools.arguments import parse_size
 from rabbet.tools.main import main
 from tests.support.networks import bottlenecks
+from tests.support.onnx_models import Net
 
 LENET = Path(__file__).parents[3] / "examples" / "lenet.onnx"
 TARGET = ["--target", "ethos-u55-128"]
@@ -81,6 +82,43 @@ def test_a_refusal_leaves_earlier_output_alone(model, capsys, options, message):
 def test_the_model_is_never_overwritten(model, capsys):
     assert main(["compile", model, *TARGET, "-o", model]) == 1
     assert "would overwrite the model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "lost"),
+    [
+        ([*TARGET, "--calibrate", "kept", "-o"], "the calibration data"),
+        (["--target", "kept", "-o"], "the target"),
+        ([*TARGET, "--schedule", "kept", "--report"], "the schedule"),
+        ([*TARGET, "-o", "kept", "--save-schedule"], "the output"),
+    ],
+)
+def test_no_other_file_of_the_command_is_overwritten(model, options, lost, capsys):
+    Path("kept").write_text("before")
+    assert main(["compile", model, *options, "./kept"]) == 1
+    assert f"would overwrite {lost}" in capsys.readouterr().err
+    assert Path("kept").read_text() == "before"
+
+
+@pytest.mark.parametrize("output", ["missing/out.tflite", ".", "plan.json/out.tflite"])
+def test_an_output_that_cannot_be_written_leaves_the_others(model, output, capsys):
+    Path("plan.json").write_text("before")
+    assert main(["compile", model, *TARGET, "--save-schedule", "plan.json", "-o", output]) == 1
+    assert f"cannot write {output}" in capsys.readouterr().err
+    assert Path("plan.json").read_text() == "before"
+    assert {path.name for path in Path().iterdir()} == {model, "plan.json"}
+
+
+def test_float_work_is_listed_once_a_layer_with_its_way_out(model, capsys):
+    net = Net()
+    x = net.qdq(net.input(1, 8), 0.02)
+    x = net.qdq(net.LayerNormalization(net.qdq(net.Add(x, x), 0.04), net.weights(8)), 0.02)
+    Path("norm.onnx").write_bytes(net.model(net.qdq(net.Add(x, x), 0.04)).SerializeToString())
+    assert main(["compile", "norm.onnx", *TARGET]) == 0
+    summary = capsys.readouterr().out
+    assert "quantises a float32 input; --input-type int8" in summary
+    assert "dequantises a float32 output; --output-type int8" in summary
+    assert summary.count("'layernormalization") == summary.count("--calibrate") == 1
 
 
 @pytest.mark.parametrize("options", [[], [*TARGET, "--max-cycles", "9"], [*TARGET, "--sram", "lots"]])
