@@ -52,6 +52,15 @@ def tabulate(builder: Builder, value: SSAValue, wanted: Wanted) -> SSAValue | No
             known[step.result] = step.evaluate(*(known[operand] for operand in step.operands))
     # Interpolation would round off the corners of a clamp, so a 16-bit table leaves it to a later step.
     inside, after = (Output(), stage.limits) if interpolated else (stage.limits, Output())
-    entries = np.clip(quantize(known[value], quantization_of(stage.element)), inside.min, inside.max)
+    curve = _continued(known[value]) if interpolated else known[value]
+    entries = np.clip(quantize(curve, quantization_of(stage.element)), inside.min, inside.max)
     result = emit(builder, LookupOp(input, emit(builder, ConstOp(entries)), stage.element))
     return wanted.finish(builder, convert(builder, result, stage.element, after))
+
+
+def _continued(samples: Array) -> Array:
+    """Outside its domain a curve keeps its last value. A leap to zero would be too steep to interpolate."""
+    defined = np.flatnonzero(~np.isnan(samples))
+    if not defined.size:
+        return samples
+    return np.asarray(samples[np.clip(np.arange(samples.size), defined[0], defined[-1])])

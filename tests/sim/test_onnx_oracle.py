@@ -174,3 +174,32 @@ def test_calibrated_mnist_keeps_its_accuracy(shared, tmp_path):
     exact = [session.run(None, {program.inputs[0].name: image})[0].argmax() for image in images]
     found = [program.run([image])[0].argmax() for image in images]
     assert np.mean(found == digits["y"]) >= np.mean(exact == digits["y"]) - 0.004
+
+
+def erf_gelu(net, x):
+    return net.Mul(net.Mul(x, net.Add(net.Erf(net.Div(x, 2**0.5)), 1.0)), 0.5)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int16x8"])
+@pytest.mark.parametrize(
+    "curve", [erf_gelu, lambda net, x: net.Softsign(x), lambda net, x: net.LogSoftmax(x)]
+)
+def test_composed_curves_are_calibrated_onto_the_npu(curve, precision, tmp_path):
+    net = Net()
+    model = net.model(curve(net, net.Gemm(net.input(1, 16), net.weights(12, 16), transB=1)))
+    samples = [net.sample() for _ in range(8)]
+    np.savez(tmp_path / "data.npz", np.stack([sample["x0"] for sample in samples]))
+    program = built(saved(model, tmp_path / "m.onnx"), calibrate=tmp_path / "data.npz", precision=precision)
+    (expected,) = run_onnxruntime(model, samples[0])
+    np.testing.assert_allclose(program.run([samples[0]["x0"]])[0], expected, atol=0.03 * abs(expected).max())
+
+
+@pytest.mark.parametrize("operator", ["Erf", "Softsign", "Floor", "Ceil", "Round"])
+def test_what_a_model_leaves_in_float_runs_on_the_cpu(operator, tmp_path):
+    net = Net()
+    x = net.qdq(net.input(1, 64), 0.125)
+    y = net.Div(getattr(net, operator)(net.qdq(net.Add(x, x), 0.25)), net.Exp(net.input(1, 1)))
+    path = saved(net.model(y), tmp_path / "m.onnx")
+    program = Program(rabbet.compile(path, TARGET).data)
+    assert "DIV" in program.cpu_operators
+    assert failures(program, path) == []

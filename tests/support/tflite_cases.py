@@ -155,6 +155,11 @@ case("ELU", "int8 float32")(curve)
 case("NEG SQUARE", "float32")(curve)
 
 
+@case("DIV", "float32")
+def _(net, builtin):
+    return net.op(builtin, [net.input((3, 4, 5)), net.input((4, 1))], FusedActivationFunction=0)
+
+
 @case("SOFTMAX")
 def _(net, builtin):
     x = net.input((50, pick(net, 1, 2, 10, 100)), net.new_element(pick(net, 1, 8, 60)))

@@ -10,6 +10,7 @@ from rabbet.dialects.npu.arithmetic import UNIT
 from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, AligningOp, BinaryOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.opaque import Option
+from rabbet.dialects.npu.real import DivideOp, RoundOp, Toward
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceOp, SoftmaxOp
 from rabbet.dialects.npu.softmax import has_integer_kernel
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, is_float, quantization_of, shape_of
@@ -41,6 +42,17 @@ def _binary(op: BinaryOp, speller: Speller, *operands: int) -> int:
     if isinstance(op, AddOp | SubOp):
         return speller.emit_clamped(op, builtin, operands, None, None, PotScaleInt16=False)
     return speller.clamp(speller.emit(builtin, operands, shape_of(op.result), element), op.bounds())
+
+
+@spell.register
+def _divide(op: DivideOp, speller: Speller, *operands: int) -> int:
+    return speller.emit("DIV", operands, shape_of(op.result), FusedActivationFunction=0)
+
+
+@spell.register
+def _round(op: RoundOp, speller: Speller, x: int) -> int:
+    builtins = {Toward.DOWN: "FLOOR", Toward.UP: "CEIL", Toward.NEAREST: "ROUND"}
+    return speller.emit(builtins[op.direction.data.toward], [x])
 
 
 @spell.register
