@@ -46,11 +46,11 @@ def read_trace(path: Path) -> Trace:
 
 
 def _decode(text: str) -> Trace:
-    file = msgspec.json.decode(text, type=_File)
+    file = msgspec.json.decode(text, type=_File, strict=False)
     if file.other_data.format != FORMAT:
         raise ValueError(f"it has format {file.other_data.format}, and this rabbet reads format {FORMAT}")
-    events = msgspec.json.decode(file.trace_events, type=list[_Event])
-    setup = msgspec.json.decode(file.other_data.setup, type=Setup)
+    events = msgspec.json.decode(file.trace_events, type=list[_Event], strict=False)
+    setup = msgspec.json.decode(file.other_data.setup, type=Setup, strict=False)
     trace = Trace(setup, [event.args.step for event in events if event.args and event.args.step])
     _verify(trace)
     return trace

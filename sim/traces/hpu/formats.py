@@ -19,6 +19,8 @@ class Operation(NamedTuple):
 
     mnemonic: str
     text: str
+    identity: str
+    """Equal for all the events of one instruction, however they spell it."""
     unit: str
     reads: tuple[str, ...]
     writes: tuple[str, ...]
@@ -72,7 +74,7 @@ class _Entry(msgspec.Struct, gc=False):
 
 def read_events(text: str) -> tuple[str, list[Event]]:
     """Which kind of trace it is, and its events in order of time."""
-    entries = msgspec.json.decode(text, type=list[_Entry])
+    entries = msgspec.json.decode(text, type=list[_Entry], strict=False)
     if not entries:
         raise ValueError("it holds no events")
     if entries[0].event is not None:
@@ -119,22 +121,23 @@ def _operation(encoded: bytes, assembly: str | None) -> Operation | None:
     ((mnemonic, fields),) = decoded.items()
     operands = {name: _operand(name, value) for name, value in fields.items() if name != "opcode"}
     text = " ".join(assembly.split() if assembly else [mnemonic, *operands.values()])
+    identity = f"{mnemonic} {sorted(operands.items())}"
     if "slot" in operands:
         ends = (operands["slot"],), (operands.get("rid", ""),)
-        return Operation(mnemonic, text, "memory", *(ends if mnemonic == "LD" else ends[::-1]))
+        return Operation(mnemonic, text, identity, "memory", *(ends if mnemonic == "LD" else ends[::-1]))
     if mnemonic == "SYNC":
-        return Operation(mnemonic, text, "sync", (), ())
-    first = msgspec.convert(fields.get("dst_rid"), int)
+        return Operation(mnemonic, text, identity, "sync", (), ())
+    first = msgspec.convert(fields.get("dst_rid"), int, strict=False)
     count = next((count for count in (2, 4, 8) if f"_ML{count}" in mnemonic), 1)  # one result for each table
     reads = tuple(operand for name, operand in operands.items() if name.startswith("src"))
     unit = "pbs" if mnemonic.startswith("PBS") else "alu"
-    return Operation(mnemonic, text, unit, reads, tuple(f"R{first + i}" for i in range(count)))
+    return Operation(mnemonic, text, identity, unit, reads, tuple(f"R{first + i}" for i in range(count)))
 
 
 def _operand(name: str, value: Any) -> str:
     match value:
-        case {"Addr": int(address)}:
-            return f"@{address:#x}"
+        case {"Addr": address}:
+            return f"@{msgspec.convert(address, int, strict=False):#x}"
         case {"Cst": constant}:
             return str(constant)
     return f"R{value}" if name.endswith("rid") else str(value)

@@ -83,7 +83,7 @@ def _close_gaps(events: list[Event], calls: list[int]) -> list[Event]:
 
 def _pair(events: list[Event], calls: list[int]) -> tuple[list[tuple[Step, Operation]], list[Mark]]:
     """Equal instructions that are in flight together pass each stage in the order that they were issued."""
-    fetched: dict[tuple[int, str], deque[int]] = defaultdict(deque)
+    fetched: dict[tuple[int, str], deque[Mark]] = defaultdict(deque)
     flying: dict[tuple[int, str], deque[Step]] = defaultdict(deque)
     steps, marks, ends = [], [], {}
     for (time, name, operation, _, text), call in zip(events, calls, strict=True):
@@ -91,9 +91,9 @@ def _pair(events: list[Event], calls: list[int]) -> tuple[list[tuple[Step, Opera
         if operation is None:
             marks.append(Mark(time, name, call, text))
             continue
-        key = call, operation.text
+        key = call, operation.identity
         if name == "fetch":
-            fetched[key].append(time)
+            fetched[key].append(Mark(time, name, call, operation.text))
         elif name == "issue":
             step = Step(
                 unit=operation.unit,
@@ -101,7 +101,7 @@ def _pair(events: list[Event], calls: list[int]) -> tuple[list[tuple[Step, Opera
                 layer=f"IOp {call}",
                 text=operation.text,
                 call=call,
-                fetch=fetched[key].popleft() if fetched[key] else None,
+                fetch=fetched[key].popleft().time if fetched[key] else None,
                 issue=time,
                 start=time,
                 retire=time,
@@ -119,7 +119,7 @@ def _pair(events: list[Event], calls: list[int]) -> tuple[list[tuple[Step, Opera
             marks.append(Mark(time, name, call, operation.text))
     for step, _ in steps:
         step.retire = step.retire if step.retired else ends[step.call]
-    marks += [Mark(time, "fetch", call, text) for (call, text), times in fetched.items() for time in times]
+    marks += [mark for never_issued in fetched.values() for mark in never_issued]
     return steps, marks
 
 
