@@ -164,7 +164,7 @@ class Segments:
         for staged in ([t for t in windows if graph.root(t).shared], list(windows)) if windows else ():
             if staged:
                 room, moving = (sum(column) for column in zip(*(windows[t] for t in staged), strict=True))
-                keep |= _undominated(cascade.rings + staging + room, [cold + moving, warm + moving])
+                keep = keep | _undominated(cascade.rings + staging + room, [cold + moving, warm + moving])
 
         tiling, fetching = np.nonzero(keep)
 
