@@ -53,6 +53,8 @@ class _Planner:
         ]
         self.spots = {target.budgeted: Spots(room, reserved), Memory.TABLES: Spots(Room(size, destroyed))}
         self.queue = deque(wanted_copies(self.tasks, target, size))
+        self.running = int(target.accelerator is not None)
+        """The tiles that may still run while a copy starts. A processor starts it only between two."""
         self.started = 0
         """Transfers since the last kernel."""
         self.made: list[Copy] = []
@@ -74,6 +76,8 @@ class _Planner:
             traffic[self.target.roles.constants] += COPY_COMMAND_BYTES * self.started
             self.started = 0
             self.timeline.kernel(compute, traffic, drain)
+            if not self.running:
+                self.timeline.wait_kernels(0)
         return self.timeline.finish()
 
     def _move(self, move: Move) -> None:
@@ -90,13 +94,13 @@ class _Planner:
         if optional and not copy.pieces and not self._pays(copy, tile):
             return True
         if copy.offset < 0:
-            if (offset := spots.soonest(copy, tile - 1)) is None:
+            if (offset := spots.soonest(copy, tile - self.running)) is None:
                 if optional:
                     return True
                 raise RabbetError(f"the schedule leaves no room for {copy.parameter.size} bytes of weights")
             copy.offset = offset
 
-        vacant = spots.vacant(copy, tile - 1)
+        vacant = spots.vacant(copy, tile - self.running)
         for part in copy.missing(vacant):
             worthwhile = vacant == everything or (optional and len(part) >= SMALLEST_PIECE)
             if worthwhile and (due or self._dma_is_ready(tile)):

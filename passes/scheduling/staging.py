@@ -41,7 +41,7 @@ def stage(graph: Graph, plans: Sequence[Plan], target: Target) -> Graph:
                         shape,
                         memory=Memory.FAST,
                         layout=layout,
-                        double_buffered=plan.double_buffered,
+                        double_buffered=_doubles(plan, loops),
                         loops=loops,
                     )
                     loaded[tensor, loops] = _copy(layer.op.inputs[position], copy, layer.op, before=True)
@@ -54,7 +54,7 @@ def stage(graph: Graph, plans: Sequence[Plan], target: Target) -> Graph:
                     tile,
                     memory=plan.memory,
                     layout=plan.layout,
-                    double_buffered=plan.double_buffered,
+                    double_buffered=_doubles(plan, plan.loops),
                     staging=room,
                     loops=plan.loops,
                 )
@@ -65,6 +65,11 @@ def stage(graph: Graph, plans: Sequence[Plan], target: Target) -> Graph:
                 plan = replace(plan, memory=Memory.FAST, staging=plan.staging - room)
             layer.op.plan = PlanAttr(replace(plan, loads=(), stores=False, double_buffered=False))
     return Graph(graph.function)
+
+
+def _doubles(plan: Plan, loops: Sequence[Loop]) -> bool:
+    """Two slices of channels would lie interleaved in their ring, and take a transfer for each pixel."""
+    return plan.double_buffered and not (loops and loops[-1].axis == CHANNELS)
 
 
 def _copy(value: SSAValue, plan: Plan, beside: LayerOp, before: bool) -> SSAValue:

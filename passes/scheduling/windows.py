@@ -47,15 +47,16 @@ def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings)
             demand = cascade.demands[tensor]
             share = demand.share(width, tilings.strips)
             held, moved = demand.window(height) / height * share, share
-            if graph.keeps_channels(index, tensor) and (part < 1).any():  # each slice loads its own halo
-                held, moved = held * part, np.where(part < 1, held * demand.stripes, share)
-            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, True)
+            sliced = (part < 1) & graph.keeps_channels(index, tensor)
+            if sliced.any():  # each slice loads its own halo
+                held, moved = held * part, np.where(sliced, held * demand.stripes, share)
+            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced)
 
     pace, output = cascade.decisions[-1].pace, graph.layers[last].output
     follows = cascade.decisions[-2].pace.leads if not lone else prices.target.copies_boxes
     part = np.where(follows, cascade.decisions[-1].depth / graph.tensors[output].shape[CHANNELS], 1)
     piece = pace.rows / graph.tensors[output].shape[ROWS] * pace.share * part
-    found[output] = _window(prices, cascade, tilings, output, piece, pace.share, True)
+    found[output] = _window(prices, cascade, tilings, output, piece, pace.share, part >= 1)
     if not prices.target.copies_boxes:
         found[output] = found[output]._replace(room=np.where(follows, np.inf, found[output].room))
     return found
@@ -82,7 +83,7 @@ def _window(
     tensor: int,
     held: Array,
     moved: Array,
-    in_rows: bool,
+    in_rows: Array | bool,
 ) -> Window:
     """`held` is the share of the tensor in the fast memory at once, and `moved` the share for each strip."""
     target = prices.target
