@@ -74,7 +74,6 @@ class _Recorder:
         self._issued: dict[Unit, list[int]] = {Unit.KERNEL: [], Unit.DMA: []}
         self._gate: tuple[int | None, str] = None, ""
         """The step that held up command issue last, and how."""
-        self._kernel_ending: dict[int, int] = {}
         self._devices: list[str] = []
         self._unread = np.ones(0, bool)
         """Of each constant byte."""
@@ -131,7 +130,6 @@ class _Recorder:
         step.unit, step.work = NPU, "a kernel"
         step.text = "{} to {}x{}x{}".format(describe_function(kernel), *kernel.shape)
         self._queue(step, Unit.KERNEL, KERNELS_IN_FLIGHT)
-        self._kernel_ending[step.retire] = len(self.steps)
         step.floors = kernel_floors(self._target, self._devices, kernel)
         self._read_constants(step, kernel.weights + kernel.scales)
         if step.traffic:
@@ -144,11 +142,10 @@ class _Recorder:
         source = self._devices[transfer.source.region]
         destination = "shram" if transfer.region == SHRAM else self._devices[transfer.region]
         step.text = f"dma of {step.work}, {size} bytes from {source} to {destination}"
+        # The timeline puts off its start while kernels take all of its bus. Here that counts as slowed.
+        free = max((self.steps[index].retire for index in self._issued[Unit.DMA][-1:]), default=0)
+        step.start = min(step.start, max(free, step.issue + self._target.devices[source].read_latency))
         self._queue(step, Unit.DMA, self._target.transfers_in_flight)
-        # A transfer cannot even begin while a kernel takes all of its bus.
-        late = step.start > step.issue + self._target.devices[source].read_latency
-        if late and step.start in self._kernel_ending and step.through != "unit busy":
-            step.after, step.through = self._kernel_ending[step.start], "bus taken"
         self._read_constants(step, [transfer.source])
         alone = max((self._bus_cycles(step, bus) for bus in step.traffic), default=0)
         self._slow(step, alone, "bus shared with a kernel")

@@ -35,10 +35,13 @@ def test_random_builds(seed, tmp_path):
     assert floor_of(trace) <= trace.cycles == compiled.cycles
     tables = check_sums(trace)
     assert {row["layer"] for row in tables["layers"]} == set(compiled.npu_layers)
+    latency = max(device.read_latency for device in compiled.target.devices.values())
     for step in trace.steps:
+        if step.unit == "commands":
+            continue
         # The model's only idle time that no other step explains is the latency of a transfer.
         released = 0 if step.after is None else trace.steps[step.after].retire
-        assert step.unit != "npu" or step.start == released
+        assert step.start - released <= (latency if step.unit == "dma" else 0)
         assert step.floors.get("multipliers", 0) <= step.retire - step.start + 1
     for memory in memory_maps(build):
         assert memory.peak <= memory.size
