@@ -8,21 +8,27 @@ from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.arithmetic import dequantize, quantize
 from rabbet.dialects.npu.signature import functions, input_ports
-from rabbet.dialects.npu.types import Array
+from rabbet.dialects.npu.types import Array, is_float
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_tflite, read_model
+from rabbet.frontend.tflite.model import Model
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation import is_tflite
-from rabbet.sim.interpreter import interpret, real_zeros
+from rabbet.sim.interpreter import real_zeros, run_function
 from rabbet.sim.oracles.tflite import Reference
 from rabbet.sim.tensors import Port, Runnable
 
 Run = Sequence[Array]
 """The inputs, or the outputs, of one inference."""
+
+USE_LIBM = {"ELU", "EXP", "GELU", "LOG", "LOGISTIC", "POW", "SOFTMAX", "TANH", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
+"""On floats these call the C library, whose last bits differ from one library to the next."""
+LIBM_TOLERANCE = 1e-5
 
 
 class Comparison(Record, frozen=True, omit_defaults=False):
@@ -43,6 +49,10 @@ class Comparison(Record, frozen=True, omit_defaults=False):
     def passed(self) -> bool:
         return self.largest <= self.tolerance
 
+    def extent(self) -> str:
+        allowed = f" ({self.tolerance:g} allowed)" * bool(self.tolerance)
+        return f"{self.differing:,} of {self.elements:,} values differ, by up to {self.largest:g}{allowed}"
+
 
 def compare(name: str, reference: str, found: Array, expected: Array, tolerance: float = 0) -> Comparison:
     found, expected = np.asarray(found), np.asarray(expected)
@@ -50,6 +60,12 @@ def compare(name: str, reference: str, found: Array, expected: Array, tolerance:
     gaps = np.abs(found[differs].astype(np.float64) - expected[differs])
     largest = float(np.nan_to_num(gaps, nan=np.finfo(np.float64).max).max(initial=0))
     return Comparison(name, reference, found.size, len(gaps), largest, tolerance, len(np.unique(found)))
+
+
+def compare_reals(name: str, reference: str, found: Array, expected: Array, tolerance: float) -> Comparison:
+    """Differences count relative to the expected value, where that is beyond 1."""
+    scale = np.where(np.isfinite(expected), np.abs(expected, dtype=np.float64), 1).clip(min=1)
+    return compare(name, reference, found / scale, expected / scale, tolerance)
 
 
 class InterpretedReference:
@@ -62,9 +78,12 @@ class InterpretedReference:
         main = functions(self._module)[0]
         ports = zip(input_ports(main), main.args, strict=True)
         self._state = [real_zeros(value) for port, value in ports if port.state]
+        self.values: dict[SSAValue, Array] = {}
+        """Every value of the latest run."""
 
     def run(self, inputs: Run) -> list[Array]:
-        results = interpret(self._module, [*inputs, *self._state])
+        run = run_function(self._module, functions(self._module)[0], [*inputs, *self._state])
+        results, self.values = run.outputs, run.values
         count = len(results) - len(self._state)
         self._state = results[count:]
         return results[:count]
@@ -99,15 +118,36 @@ def check_tflite(program: Runnable, original: bytes, runs: Iterable[Run]) -> lis
         found.append(program.run(run))
         results = reference.run(list(map(_converted, run, program.inputs, inputs)))
         expected.append(list(map(_converted, results, outputs, program.outputs)))
-    return compare_runs(program, reference.name, found, expected)
+    return compare_runs(program, reference.name, found, expected, _inexact_outputs(model))
+
+
+def _inexact_outputs(model: Model) -> list[int]:
+    """The positions of the float outputs that depend on a function of the C library."""
+    floats = {
+        i for i, t in enumerate(model.tensors) if not isinstance(t.element, str) and is_float(t.element)
+    }
+    inexact: set[int] = set()
+    for operator in model.operators:
+        if operator.builtin in USE_LIBM or inexact.intersection(operator.inputs):
+            inexact |= floats.intersection(operator.outputs)
+    return [position for position, tensor in enumerate(model.outputs) if tensor in inexact]
 
 
 def compare_runs(
-    program: Runnable, reference: str, found: Sequence[Run], expected: Sequence[Run]
+    program: Runnable,
+    reference: str,
+    found: Sequence[Run],
+    expected: Sequence[Run],
+    inexact: Sequence[int] = (),
 ) -> list[Comparison]:
-    """Each output, bit for bit, over all inferences."""
+    """Each output over all inferences: bit for bit, but for those at the `inexact` positions."""
     outputs = zip(program.outputs, zip(*found, strict=True), zip(*expected, strict=True), strict=True)
-    return [compare(port.name, reference, np.stack(ours), np.stack(theirs)) for port, ours, theirs in outputs]
+    return [
+        compare_reals(port.name, reference, np.stack(ours), np.stack(theirs), LIBM_TOLERANCE)
+        if position in inexact and port.dtype.kind == "f"
+        else compare(port.name, reference, np.stack(ours), np.stack(theirs))
+        for position, (port, ours, theirs) in enumerate(outputs)
+    ]
 
 
 def _require_alike(what: str, ours: Sequence[Port], theirs: Sequence[Port]) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,7 +27,7 @@ from rabbet.targets.description import Target, load_target
 from rabbet.targets.ethosu import timeline
 from rabbet.targets.ethosu.payload import builtin_name
 
-__all__ = ["Partition", "Port", "Program"]
+__all__ = ["Partition", "Port", "Program", "Writer"]
 
 _MOST_REGIONS = 8
 
@@ -52,6 +53,18 @@ class Partition:
         return timeline.estimate(target, instructions, self.roles)
 
 
+class Writer(NamedTuple):
+    """A kernel, or an operator on the CPU."""
+
+    operator: int
+    offset: int | None = None
+    """Of the kernel's command in the operator's stream."""
+
+
+Watch = Callable[[Writer, Array], None]
+_Step = Stream | Builtin | VariableAccess
+
+
 class Program:
     """Loading checks every command stream. State persists from one `run` to the next, until `reset`."""
 
@@ -68,7 +81,8 @@ class Program:
         scratch = {index for call in calls for index in call.inputs[1 + SCRATCH : 2 + FAST_SCRATCH]}
         self.states = [i for i, tensor in enumerate(model.tensors) if tensor.is_variable and i not in scratch]
         self._variables: dict[str, Array] = {}
-        self._steps: list[Stream | Builtin | VariableAccess] = []
+        self._steps: dict[int, _Step] = {}
+        """By operator."""
 
         # Each step checks what it reads against what the steps before it write.
         self.reset()
@@ -95,7 +109,8 @@ class Program:
         for index in self.states:
             self.tensors.clear(index)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], watch: Watch | None = None) -> list[Array]:
+        """`watch` sees the result of each kernel and CPU operator, before anything overwrites it."""
         if len(inputs) != len(self.inputs):
             raise RabbetError(f"the model takes {len(self.inputs)} inputs, not {len(inputs)}")
         arrays = [np.asarray(given) for given in inputs]
@@ -103,9 +118,21 @@ class Program:
             port.check(array)
         for index, array in zip(self.model.inputs, arrays, strict=True):
             self.tensors.store(index, array)
-        for step in self._steps:
-            step.run()
+        for operator, step in self._steps.items():
+            if watch:
+                self._run_watched(operator, step, watch)
+            else:
+                step.run()
         return [self.tensors.load(index) for index in self.model.outputs]
+
+    def _run_watched(self, operator: int, step: _Step, watch: Watch) -> None:
+        if isinstance(step, Stream):
+            entries = next(part.instructions for part in self.partitions if part.operator == operator)
+            step.run(lambda index, values: watch(Writer(operator, entries[index].offset), values))
+            return
+        step.run()
+        for tensor in self.model.operators[operator].outputs[:1]:
+            watch(Writer(operator), self.tensors.load(tensor))
 
     def default_target(self) -> Target | None:
         """The built-in target with the hardware that the streams are for, if there are any."""
@@ -132,7 +159,7 @@ class Program:
                 self.partitions.append(partition := self._partition(index, operator))
             except RabbetError as error:
                 raise RabbetError(f"operator {index} ({OPERATOR}): {error}") from None
-            self._steps.append(partition.stream)
+            self._steps[index] = partition.stream
             return
         self.cpu_operators.append(operator.title)
         match operator.builtin:
@@ -141,9 +168,9 @@ class Program:
             case "CALL_ONCE":  # the importer refuses any start but the zeros that `reset` gives
                 import_model(replace(self.model, operators=[operator], outputs=self.model.inputs))
             case "READ_VARIABLE" | "ASSIGN_VARIABLE":
-                self._steps.append(VariableAccess(self.model, index, self.tensors, self._variables))
+                self._steps[index] = VariableAccess(self.model, index, self.tensors, self._variables)
             case _:
-                self._steps.append(Builtin(self.model, index, self.tensors))
+                self._steps[index] = Builtin(self.model, index, self.tensors)
 
     def _partition(self, index: int, operator: Operator) -> Partition:
         """The operator's first input is the payload. The other inputs, then the outputs, are the regions."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import get_pass_option_infos
+from xdsl.passes import ModulePass, PassPipeline, get_pass_option_infos
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -38,6 +38,10 @@ class RabbetOpt(xDSLOptMain):
         arg_parser.add_argument(
             "--list-passes", action="store_true", help="List rabbet's passes and their options"
         )
+        add = arg_parser.add_argument_group("finding the pass that changes a result").add_argument
+        add("--execute", action="store_true", help="Execute the module after every pass, and compare")
+        add("--execute-input", type=Path, metavar="X.npz", help="On these inputs rather than random ones")
+        add("--execute-tolerance", type=int, metavar="STEPS", help="Let integer outputs differ by this much")
 
     def register_all_frontends(self) -> None:
         super().register_all_frontends()  # type: ignore[no-untyped-call]
@@ -59,11 +63,35 @@ class RabbetOpt(xDSLOptMain):
 
     def apply_passes(self, prog: ModuleOp) -> None:
         """Spells out the named pipeline, so that its passes are timed, printed and verified one by one."""
-        passes = self.pipeline.passes
+        pipeline, passes = self._executing(prog), self.pipeline.passes
         start = next((i for i, found in enumerate(passes) if isinstance(found, NpuToEthosu)), len(passes))
-        replace(self.pipeline, passes=passes[:start]).apply(self.ctx, prog)
+        replace(pipeline, passes=passes[:start]).apply(self.ctx, prog)
         if start < len(passes) and isinstance(named := passes[start], NpuToEthosu):
-            replace(self.pipeline, passes=(*named.passes(prog), *passes[start + 1 :])).apply(self.ctx, prog)
+            replace(pipeline, passes=(*named.passes(prog), *passes[start + 1 :])).apply(self.ctx, prog)
+
+    def _executing(self, prog: ModuleOp) -> PassPipeline:
+        """The pipeline, with a check after each pass if any of the options asks for that."""
+        options, usual = self.args, self.pipeline.callback
+        if not (options.execute or options.execute_input or options.execute_tolerance is not None):
+            return self.pipeline
+        from rabbet.sim.divergence.passes import PassChecker  # brings the simulator with it
+
+        checker = PassChecker(prog, options.execute_input, options.execute_tolerance or 0)
+
+        def callback(previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:
+            try:
+                if usual:
+                    usual(previous, module, following)
+            except DiagnosticException as error:
+                if previous:
+                    error.add_note(
+                        f"{previous.name} is the first pass after which the module does not verify"
+                    )
+                raise
+            if previous:
+                print(f"{previous.name}: {checker.after(previous, module)}", file=sys.stderr)
+
+        return replace(self.pipeline, callback=callback)
 
 
 def _list_passes() -> None:

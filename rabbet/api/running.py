@@ -15,6 +15,7 @@ from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.sim import check as checking
 from rabbet.sim.arrays import Batch, batch_of, read_batch
+from rabbet.sim.divergence.layers import Divergence, first_difference
 from rabbet.sim.folder import Folder
 from rabbet.sim.samples import sample_runs
 from rabbet.sim.tensors import Port, Runnable
@@ -34,6 +35,10 @@ class Result:
     inferences: list[list[Array]] = field(repr=False)
     """The outputs of each inference."""
     checks: list[checking.Comparison]
+    first_difference: Divergence | None = None
+    """Where a compiled model whose outputs fail the check starts to differ."""
+    unlocated: str | None = None
+    """Why that could not be found."""
 
     @property
     def passed(self) -> bool | None:
@@ -50,7 +55,8 @@ def run(
     seed: int = 0,
 ) -> Result:
     """Runs a compiled model or a folder of C on `inputs`, or on `runs` random ones, like `rabbet run`."""
-    program = _runnable(artifact)
+    opened = _opened(artifact)
+    program: Runnable = opened.program if isinstance(opened, Build) else opened
     if inputs is not None:
         batch = _batch(inputs, program.inputs)
     elif (count := (CHECK_RUNS if check else 1) if runs is None else runs) > 0:
@@ -64,15 +70,20 @@ def run(
         results = [program.run(one) for one in _Tracked(batch.runs, "simulating")]
     outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*results, strict=True)]
     checks = checking.check(program, Path(check), _Tracked(batch.runs, "checking")) if check else []
+    # The checks end with one for each output. Those before, of an ONNX model's import, name their layers.
+    if check and isinstance(opened, Build) and not all(entry.passed for entry in checks[-len(outputs) :]):
+        try:
+            found = first_difference(opened.program, opened.original(Path(check)), batch.runs)
+        except RabbetError as error:
+            return Result(outputs, results, checks, unlocated=str(error))
+        return Result(outputs, results, checks, found)
     return Result(outputs, results, checks)
 
 
-def _runnable(artifact: Artifact | Build | Folder) -> Runnable:
+def _opened(artifact: Artifact | Build | Folder) -> Build | Folder:
     if isinstance(artifact, str | PathLike) and Path(artifact).is_dir():
         return Folder(Path(artifact))
-    if isinstance(artifact, Folder):
-        return artifact
-    return (artifact if isinstance(artifact, Build) else Build(artifact)).program
+    return artifact if isinstance(artifact, Build | Folder) else Build(artifact)
 
 
 def _batch(inputs: Inputs, ports: Sequence[Port]) -> Batch:

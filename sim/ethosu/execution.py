@@ -52,6 +52,11 @@ class KernelRun:
         )
         self._output.store(self._activate(compute()))
 
+    def written(self) -> Array:
+        """The codes that the OFM holds now."""
+        dtype = _dtype(self._kernel.function.ofm)
+        return (self._output.load(np.int64) + self._kernel.function.ofm.zero_point).astype(dtype)
+
     def _elementwise(self) -> Array:
         f = self._kernel.function
         inputs = [operand.load(np.int64) for operand in self._inputs]

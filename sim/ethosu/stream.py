@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from rabbet.dialects.ethosu import shram
 from rabbet.dialects.ethosu.operations import SHRAM, Instruction, Kernel, Npu, Transfer, Wait
 from rabbet.dialects.ethosu.registers import Located, decode_stream
+from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.sim.ethosu.execution import KernelRun, Parameters
 from rabbet.sim.ethosu.hazards import Pipeline, check_in_place
@@ -49,12 +50,12 @@ class Stream:
         self._addresses = AddressSpace(npu, {**dict(enumerate(regions)), SHRAM: own_memory})
         self._pipeline = Pipeline(npu) if check_waits else None
         self._decoded: dict[Hashable, Parameters] = {}
-        self._steps: list[tuple[str, Callable[[], None]]] = []
+        self._steps: list[tuple[int, str, Callable[[], None]]] = []
         for index, entry in enumerate(instructions):
             instruction = entry.instruction if isinstance(entry, Located) else entry
             place = f"at {entry.offset:#x}" if isinstance(entry, Located) else f"number {index}"
             if not isinstance(instruction, Wait):
-                self._add(instruction, place)
+                self._add(index, instruction, place)
             elif self._pipeline:
                 self._pipeline.wait(instruction)
 
@@ -62,20 +63,23 @@ class Stream:
     def from_payload(cls, payload: bytes, regions: Sequence[Region]) -> Stream:
         return cls(*read_payload(payload), regions)
 
-    def run(self) -> None:
-        for where, step in self._steps:
+    def run(self, watch: Callable[[int, Array], None] | None = None) -> None:
+        """`watch` is given each kernel's position among the instructions, and what it has just written."""
+        for index, where, step in self._steps:
             with _blaming(where):
                 step()
+            if watch and isinstance(step, KernelRun):
+                watch(index, step.written())
 
-    def _add(self, instruction: Kernel | Transfer, place: str) -> None:
+    def _add(self, index: int, instruction: Kernel | Transfer, place: str) -> None:
         where = (
             f"the {instruction.function.kind if isinstance(instruction, Kernel) else 'DMA'} command {place}"
         )
         with _blaming(where):
             if isinstance(instruction, Kernel):
-                self._steps.append((where, self._kernel(where, instruction)))
+                self._steps.append((index, where, self._kernel(where, instruction)))
             else:
-                self._steps.append((where, self._transfer(where, instruction)))
+                self._steps.append((index, where, self._transfer(where, instruction)))
 
     def _kernel(self, where: str, kernel: Kernel) -> Callable[[], None]:
         check_kernel(self._npu, kernel)

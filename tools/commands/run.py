@@ -113,9 +113,10 @@ def _report(
         ],
         **facts,
         "checks": [msgspec.structs.asdict(entry) | {"passed": entry.passed} for entry in result.checks],
+        "first_difference": msgspec.to_builtins(result.first_difference),
         "passed": result.passed,
     }
-    lines = [*lines, *_findings(program, result.inferences, result.checks)]
+    lines = [*lines, *_findings(program, result.inferences, result.checks), *_origin(result)]
     print(json.dumps(report, indent=2) if arguments.json else "\n".join(lines))
     return int(result.passed is False)
 
@@ -198,6 +199,18 @@ def _findings(program: Runnable, results: list[list[Array]], checks: Sequence[Co
         yield f"output     {port.name!r} {port}{', first inference' * (len(results) > 1)}: {_preview(values)}"
     for entry in checks:
         yield f"check      {entry.name!r} {_verdict(entry)}"
+
+
+def _origin(result: Result) -> Iterator[str]:
+    if result.unlocated:
+        yield f"layer      none can be named: {printable(result.unlocated)}"
+    if found := result.first_difference:
+        writer = "the CPU" if found.offset is None else f"the kernel at {found.offset:#x}"
+        yield f"layer      {found.comparison.name!r} is the first that differs"
+        yield (
+            f"           written by {writer} in operator {found.operator}: over"
+            f" {_count(found.inferences, 'inference')}, {found.comparison.extent()}"
+        )
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,12 +9,11 @@ from rabbet.dialects.npu.types import quantized
 from rabbet.frontend.tflite import import_operator, import_tflite, read_model
 from rabbet.frontend.tflite.node import IMPORTERS
 from rabbet.lowering.npu_to_tflite import export_tflite
+from rabbet.sim.check import USE_LIBM
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.tflite import run_reference
 from tests.support.tflite_cases import CASES, all_cases, build_case
 from tests.support.tflite_models import Net, cut, edit, random_inputs
-
-USE_LIBM = {"ELU", "EXP", "GELU", "LOG", "LOGISTIC", "SOFTMAX", "TANH", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 
 
 def assert_exact(data, inputs=None):

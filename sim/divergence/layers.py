@@ -1,0 +1,142 @@
+"""Names the first layer of a compiled program whose values differ from the model's.
+
+Rings and shared buffers overwrite inner tensors, so each kernel's output is caught as it is written.
+Not all of them are tensors of the model: a softmax takes some twenty kernels. And not all of the
+model's tensors are written: some are fused away, others lose their constant channels. So a kernel is
+at fault only if it leads to a wrong result, and stands for part of a tensor, and differs from that.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.dialects.npu.base import NpuOp, layer_name
+from rabbet.dialects.npu.elementwise import UnaryOp
+from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.types import Array, is_float
+from rabbet.dialects.record import Record
+from rabbet.errors import RabbetError
+from rabbet.sim.check import Comparison, InterpretedReference, Run, compare
+from rabbet.sim.divergence.placement import counterpart, distance
+from rabbet.sim.divergence.recording import record
+from rabbet.sim.divergence.signatures import Elements, distinctive, likeliest
+from rabbet.sim.program import Program, Writer
+from rabbet.sim.traces.ethosu.dataflow import Dataflow
+from rabbet.sim.traces.ethosu.matching import match_layers
+from rabbet.sim.traces.ethosu.naming import name_instructions
+
+
+class Divergence(Record, frozen=True, omit_defaults=False):
+    """The first kernel or CPU operator to write wrong values."""
+
+    operator: int
+    """Its position among the compiled model's operators."""
+    offset: int | None
+    """Of the kernel's command in that operator's stream. None on the CPU."""
+    inferences: int
+    comparison: Comparison
+    """Of what it writes, under the name of its layer."""
+
+
+def first_difference(program: Program, module: ModuleOp, runs: Sequence[Run]) -> Divergence:
+    """Raises RabbetError, with the reason, if no layer can be named."""
+    search = _Search(program, module, runs)
+    for writer in reversed(search.suspects()):
+        if found := search.difference(writer):
+            return Divergence(writer.operator, writer.offset, len(search.written[writer]), found)
+    raise RabbetError("every kernel computes values of the model, so some must end up in the wrong place")
+
+
+class _Fit(NamedTuple):
+    op: NpuOp
+    found: Array
+    expected: Array
+
+
+class _Search:
+    def __init__(self, program: Program, module: ModuleOp, runs: Sequence[Run]) -> None:
+        self.written, self.tensors, inputs = record(program, module, runs)
+        self.known = Elements([*inputs, *self.tensors.values()])
+        flow = Dataflow(program)
+        places = [Writer(p.operator, entry.offset) for p in program.partitions for entry in p.instructions]
+        self.layers = dict(zip(places, name_instructions(flow, match_layers(flow, module)), strict=True))
+        for index, operator in enumerate(program.model.operators):
+            if operator.outputs:
+                self.layers[Writer(index)] = program.model.tensors[operator.outputs[0]].name
+        self.readers: dict[Writer, list[Writer]] = defaultdict(list)
+        for reader, producers in flow.producers.items():
+            for producer in producers - flow.outsiders.keys() if places[reader] in self.written else ():
+                self.readers[places[producer]].append(places[reader])
+
+    def suspects(self) -> list[Writer]:
+        """Last first: all that lead to the end through nothing but wrong or unknown values."""
+        suspects, strange = [], set[Writer]()
+        for writer, values in reversed(self.written.items()):
+            if not self.readers[writer] or strange.intersection(self.readers[writer]):
+                suspects.append(writer)
+                if not self.looks_right(values) or self.difference(writer):
+                    strange.add(writer)
+        return suspects
+
+    @cached_property
+    def incomplete(self) -> dict[NpuOp, Elements]:
+        """The tensors that have elements which the program never computes."""
+        computed = Elements(self.written.values())
+        return {
+            op: Elements([values]) for op, values in self.tensors.items() if computed.share_of(values) < 1
+        }
+
+    def looks_right(self, values: Array) -> bool:
+        """Values that hardly vary are in the model by chance, so they prove nothing."""
+        return self.known.share_of(values) == 1 and distinctive(values).size > 0
+
+    def difference(self, writer: Writer) -> Comparison | None:
+        """From the part of a tensor that the writer stands for, if there is one and it differs."""
+        found = self.written[writer]
+        fits = [
+            _Fit(op, found.view(tensor.dtype), expected)
+            for op in self.candidates(writer)
+            if (tensor := self.tensors[op]).itemsize == found.itemsize
+            and (expected := counterpart(found.view(tensor.dtype), tensor)) is not None
+        ]
+        fit = min(fits, key=lambda fit: distance(fit.found, fit.expected), default=None)
+        if fit is None or not (fit.op in self.incomplete or self.has_right_twin(writer)):
+            return None
+        comparison = compare(layer_name(fit.op), InterpretedReference.name, fit.found, fit.expected)
+        return None if comparison.passed else comparison
+
+    def candidates(self, writer: Writer) -> list[NpuOp]:
+        """A writer's tensor is known by its values, or else by its layer."""
+        values, layer = self.written[writer], self.layers[writer]
+        if recognised := likeliest(values, self.incomplete):
+            return [recognised]
+        if self.looks_right(values) or any(self.layers[reader] == layer for reader in self.readers[writer]):
+            return []  # right, or a step on the way to its layer's result
+        if (results := self.results_of(layer)) or writer.offset is not None:
+            return results
+        # The file does not always name what the CPU writes.
+        form = values.shape, values.dtype
+        return [op for op in self.incomplete if (self.tensors[op].shape, self.tensors[op].dtype) == form][:1]
+
+    def has_right_twin(self, writer: Writer) -> bool:
+        """Overlapping tiles are computed twice, so a tensor may be complete although one of them is wrong."""
+        layer, depth = self.layers[writer], self.written[writer].shape[-1]
+        return self.known.share_of(self.written[writer]) < 1 and any(
+            self.layers[other] == layer and values.shape[-1] == depth and self.looks_right(values)
+            for other, values in self.written.items()
+        )
+
+    def results_of(self, layer: str) -> list[NpuOp]:
+        return [self.after_fusion(op) for op in self.tensors if layer_name(op) == layer]
+
+    def after_fusion(self, op: NpuOp) -> NpuOp:
+        """An activation without kernels of its own is computed by those before it."""
+        user = op.result.get_user_of_unique_use()
+        if isinstance(user, UnaryOp | LookupOp) and layer_name(user) not in self.layers.values():
+            return op if is_float(op.result) or is_float(user.result) else self.after_fusion(user)
+        return op

@@ -1,0 +1,110 @@
+"""Executes a module after every pass, to name the first pass that changes its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Attribute
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import DiagnosticException
+
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import InputOp, OutputOp
+from rabbet.dialects.npu.signature import functions, input_ports, output_ports
+from rabbet.dialects.npu.types import Array, quantization_of, shape_of
+from rabbet.errors import RabbetError
+from rabbet.sim.arrays import read_batch
+from rabbet.sim.check import Comparison, Run, compare, compare_reals
+from rabbet.sim.interpreter import interpret
+from rabbet.sim.samples import sample_runs
+from rabbet.sim.tensors import Port
+
+RUNS = 2
+_FLOAT_TOLERANCE = 1e-4
+"""Passes fold and reorder float arithmetic."""
+
+
+class PassChecker:
+    """State is fed and compared like any other input and output."""
+
+    def __init__(self, module: ModuleOp, inputs: Path | None = None, tolerance: int = 0) -> None:
+        self._file, self._tolerance = inputs, tolerance
+        self._start(module)
+
+    def _start(self, module: ModuleOp) -> None:
+        self._ends = inputs, _ = _ends(module)
+        self._runs: Sequence[Run] = (
+            read_batch(self._file, inputs).runs if self._file else sample_runs(inputs, RUNS)
+        )
+        self._expected = self._results(module)
+
+    def _results(self, module: ModuleOp) -> list[Array]:
+        return [
+            np.stack(arrays) for arrays in zip(*(interpret(module, run) for run in self._runs), strict=True)
+        ]
+
+    def after(self, stage: ModulePass, module: ModuleOp) -> str:
+        """What became of the results. Raises RabbetError if the pass has changed them."""
+        ends = _ends(module)
+        if list(map(_types, ends)) != list(map(_types, self._ends)):
+            if _types(ends[0]) != _types(self._ends[0]):
+                self._file = None  # its arrays no longer fit
+            self._start(module)
+            return "the model has other input or output types now, so later passes are compared with this one"
+        try:
+            found = self._results(module)
+        except DiagnosticException as error:
+            raise RabbetError(
+                f"{stage.name} is the first pass after which the module does not run: {error}"
+            ) from None
+        comparisons = list(self._compare(found))
+        for entry in comparisons:
+            if not entry.passed:
+                how = f"in {entry.name!r}, {entry.extent()}"
+                raise RabbetError(f"{stage.name} is the first pass that changed the result: {how}")
+        differing = max(comparisons, key=lambda entry: entry.largest, default=None)
+        return differing.extent() if differing and differing.differing else "same results"
+
+    def _compare(self, found: list[Array]) -> Iterator[Comparison]:
+        for port, ours, theirs in zip(self._ends[1], found, self._expected, strict=True):
+            if port.dtype.kind == "f":
+                yield compare_reals(port.name, "", ours, theirs, _FLOAT_TOLERANCE)
+            else:
+                yield compare(port.name, "", ours, theirs, self._tolerance)
+
+
+def _types(ports: Sequence[Port]) -> list[object]:
+    return [(port.shape, port.quantization) for port in ports]
+
+
+def _ends(module: ModuleOp) -> tuple[list[Port], list[Port]]:
+    """At any level: those of the function, or of its `mem.input` and `mem.output`."""
+    if len(functions(module)) != 1:
+        raise RabbetError(
+            f"only a module of one function can be executed, and this has {len(functions(module))}"
+        )
+    main = functions(module)[0]
+    inputs, outputs = (
+        [_port(port.name, type) for port, type in zip(ports, types, strict=True)]
+        + [
+            _port(op.port.data.name, type_of(op.buffer).tensor)
+            for op in main.body.ops
+            if isinstance(op, kind)
+        ]
+        for ports, types, kind in (
+            (input_ports(main), main.function_type.inputs, InputOp),
+            (output_ports(main), main.function_type.outputs, OutputOp),
+        )
+    )
+    if not outputs:
+        raise RabbetError("the module has no outputs to compare")
+    return inputs, outputs
+
+
+def _port(name: str, type: Attribute) -> Port:
+    if not isinstance(type, TensorType):
+        raise RabbetError(f"only a model of tensors can be executed, and {name!r} is a {type}")
+    return Port(name, shape_of(type), quantization_of(type))
