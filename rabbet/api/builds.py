@@ -50,7 +50,7 @@ class Build:
         self.model, self._layers = (Path(file) if file else None for file in (model, layers))
         self._warnings: list[str] = []
         if target is None:
-            target = self.compiled.target if self.compiled else self.program.default_target()
+            target = self._map.target if self._map else self.program.default_target()
         self.target = target if target is None or isinstance(target, Target) else load_target(str(target))
 
     @cached_property
@@ -92,7 +92,7 @@ class Build:
 
     @cached_property
     def _map(self) -> LayerMap | None:
-        count = len(self.flow.instructions)
+        count = sum(len(partition.instructions) for partition in self.program.partitions)
         if self._layers:
             return None if _is_xml(self._layers) else LayerMap.read(self._layers, self.data, count)
         if self.compiled:

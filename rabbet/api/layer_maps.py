@@ -17,6 +17,7 @@ from rabbet.dialects.ethosu.ops import streams
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.targets.description import Target
 
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -29,13 +30,15 @@ class LayerMap(Record, frozen=True):
     runs: list[tuple[Natural, Natural]]
     """An index into `names`, and how many instructions in a row belong to that layer."""
     cpu: list[CpuLayer]
+    target: Target
+    """The file itself names only the NPU, not its memories or its clock."""
 
     @classmethod
     def of(cls, compiled: Compiled) -> LayerMap:
         layers = [layer_name(op) for stream in streams(compiled.module) for op in stream.region.ops]
         numbers = {name: number for number, name in enumerate(dict.fromkeys(layers))}
         runs = [(numbers[name], len(list(run))) for name, run in groupby(layers)]
-        return cls(1, zlib.crc32(compiled.data), list(numbers), runs, compiled.cpu_layers)
+        return cls(1, zlib.crc32(compiled.data), list(numbers), runs, compiled.cpu_layers, compiled.target)
 
     @classmethod
     def read(cls, path: Path, data: bytes, instructions: int) -> LayerMap:

@@ -23,7 +23,7 @@ from rabbet.sim.tensors import Runnable
 from rabbet.sim.traces.ethosu.recording import kind_of
 from rabbet.sim.traces.files import encode_trace
 from rabbet.targets.description import Target
-from rabbet.tools.files import write_whole
+from rabbet.tools.files import clash, write_all, write_whole
 from rabbet.tools.status import status_line
 from rabbet.tools.text import printable
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--input", type=Path, metavar="X.npz", help="inputs by name or position; a leading axis is a batch")
     add("--output", type=Path, metavar="Y.npz", help="where to write the outputs")
     add("--check", type=Path, metavar="MODEL", help="compare with the original .tflite or .onnx")
-    add("--target", help="the memory system and clock to estimate for (default: the NPU's built-in target)")
+    add("--target", help="the memory system and clock to estimate for (default: that of the layer map)")
     add(
         "--runs",
         type=int,
@@ -78,8 +78,7 @@ def main(arguments: argparse.Namespace) -> int:
             build, arguments.input, check=arguments.check, runs=arguments.runs, seed=arguments.seed or 0
         )
         files = _files(arguments, build, result)
-    for path, data in files.items():
-        write_whole(path, data)
+    write_all(files)
     facts = {"cpu_operators": program.cpu_operators, "estimate": estimate}
     return _report(arguments, program, result, facts, _summary(program, result.inferences, estimate))
 
@@ -128,19 +127,16 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         arguments.usage_error("--runs must be at least 1")
     if (arguments.seed or 0) < 0:
         arguments.usage_error("--seed must not be negative")
-    if arguments.artifact.is_dir() and (arguments.trace or arguments.target):
-        arguments.usage_error("--trace and --target go with a .tflite, not with a folder of C")
+    if arguments.artifact.is_dir() and (arguments.trace or arguments.report or arguments.target):
+        arguments.usage_error("--trace, --report and --target go with a .tflite, not with a folder of C")
     if arguments.on and not arguments.artifact.is_dir():
         arguments.usage_error("--on goes with a folder of C")
     if (arguments.model or arguments.layers) and not (arguments.trace or arguments.report):
         arguments.usage_error("--model and --layers name the layers of a --trace or a --report")
-    read = (arguments.artifact, arguments.input, arguments.check, arguments.model, arguments.layers)
-    taken = {path.resolve(): "reads" for path in read if path}
-    for option in ("output", "trace", "report"):
-        if path := getattr(arguments, option):
-            if use := taken.get(path.resolve()):
-                arguments.usage_error(f"--{option} would overwrite {path}, which this command {use}")
-            taken[path.resolve()] = f"writes for --{option}"
+    read = {f"--{option}": getattr(arguments, option) for option in ("input", "check", "model", "layers")}
+    written = {f"--{option}": getattr(arguments, option) for option in ("output", "trace", "report")}
+    if problem := clash(read | {"the compiled model": arguments.artifact}, written):
+        arguments.usage_error(problem)
 
 
 def _files(arguments: argparse.Namespace, build: Build, result: Result) -> dict[Path, bytes]:

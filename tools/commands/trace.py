@@ -14,7 +14,7 @@ from rabbet.sim.traces.comparison import Comparison
 from rabbet.sim.traces.files import encode_trace
 from rabbet.sim.traces.hpu.analysis import HpuAnalysis
 from rabbet.sim.traces.model import Table, Trace
-from rabbet.tools.files import write_whole
+from rabbet.tools.files import clash, write_whole
 from rabbet.tools.text import aligned, as_csv, printable, shortened
 
 _USUAL_ROWS = 12
@@ -78,8 +78,8 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         arguments.usage_error("--clock must be between 0.001 and 1000000 MHz")
     if arguments.save and arguments.other:
         arguments.usage_error("--save takes one trace")
-    if arguments.save and arguments.save.resolve() == arguments.trace.resolve():
-        arguments.usage_error(f"--save would overwrite {arguments.save}, which this command reads")
+    if problem := clash({"the trace": arguments.trace}, {"--save": arguments.save}):
+        arguments.usage_error(problem)
 
 
 def _heaviest(table: Table, count: int | None) -> Table:

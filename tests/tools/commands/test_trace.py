@@ -52,6 +52,13 @@ def test_the_map_beside_a_build_names_its_layers(command):
     )
 
 
+def test_run_estimates_for_the_target_that_was_compiled_for(command):
+    Path("slow.toml").write_text('extends = "ethos-u55-128"\n[devices.flash]\nbytes_per_cycle = 0.25\n')
+    compiled = json.loads(command("compile model.tflite --target slow.toml -o slow.tflite --json")[1])
+    estimate = json.loads(command("run slow.tflite --json")[1])["estimate"]
+    assert (estimate["target"], estimate["cycles"]) == ("slow", compiled["cycles"])
+
+
 def test_a_stale_map_is_not_believed(command):
     Path("speed.layers.json").write_bytes(Path("memory.layers.json").read_bytes())
     status, _, err = command("run speed.tflite --trace new.json")
