@@ -34,7 +34,12 @@ class CLayer:
         self.target, self.body = target, body
         (self.op,) = body.operators
         self.filters = Filters.of(self.op)
-        self.depth_step = target.cpu.dot_block[1]
+        block, room = (
+            target.cpu.dot_block[1],
+            math.inf if target.computes_in_arena else target.sram or math.inf,
+        )
+        # Thinner slices leave registers idle, but may be all that a fast memory holds.
+        self.depth_step = block if 2 * block * self.weight_bytes[0] <= room else 1
 
     @cached_property
     def signature(self) -> Hashable:

@@ -1,10 +1,12 @@
 """Builds models for a PULP cluster, and holds the figures of Deeploy's that they are compared with."""
 
 import math
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from xdsl.context import Context
 
 from rabbet.api.loading import load
@@ -17,6 +19,14 @@ from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.folder import Folder
 from rabbet.tools.folders import write_folder
 from tests.support import deeploy
+
+
+def _needs(*tools):
+    return pytest.mark.skipif(not all(map(shutil.which, tools)), reason=f"needs {' and '.join(tools)}")
+
+
+needs_cc = _needs("cc", "make")
+needs_rv32 = _needs("riscv64-unknown-elf-gcc", "qemu-system-riscv32")
 
 
 class Figures(NamedTuple):

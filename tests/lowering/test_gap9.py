@@ -1,0 +1,168 @@
+"""Generated C for a PULP cluster, built and run on the stand-in for PMSIS."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import rabbet
+from rabbet.errors import RabbetError
+from rabbet.sim.arrays import read_batch
+from rabbet.sim.oracles.tflite import run_reference
+from rabbet.sim.samples import sample_runs
+from rabbet.tools.folders import write_folder
+from rabbet.tools.main import main
+from tests.support import deeploy
+from tests.support.gap9 import built, needs_cc, needs_rv32
+from tests.support.integer_models import IntegerNet, random_cnn
+
+pytestmark = needs_cc
+
+MEMORY_CHECKS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+
+def small_cnn():
+    net = IntegerNet(7)
+    x = net.requantize(net.conv(net.input((1, 3, 14, 12)), 24))
+    x = net.requantize(net.conv(x, 24, depthwise=True))
+    return net, net.requantize(net.conv(x, 40, stride=2), signed=True)
+
+
+def compiled(net, output, target="gap9", **options):
+    return rabbet.compile(net.model(output), target, input_type="uint8", **options)
+
+
+def assert_exact(folder, net, output):
+    """Twice, since the second inference starts from what the first has left behind."""
+    for (found,) in folder.run_all([net.feeds(folder.inputs[0].dtype)] * 2):
+        np.testing.assert_array_equal(found, net.values[output])
+    assert folder.diagnostics == ""
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_network_is_exact_within_its_budget(tmp_path, seed):
+    net, output = random_cnn(seed, largest=20)
+    l1 = (6000, 10000, 16000)[seed % 3]
+    folder = built(compiled(net, output, ("gap9", "pulp-open")[seed % 2], sram=l1), tmp_path)
+    assert_exact(folder, net, output)
+    assert folder.counters["l1_bytes"] == folder.manifest.memory["fast"] <= l1
+    assert folder.counters["stack_bytes"] == folder.manifest.elsewhere["stacks"]
+
+
+@pytest.mark.parametrize("height", [45, 46, 48])
+def test_a_tiled_and_double_buffered_depthwise_layer_stays_in_its_buffers(tmp_path, height):
+    net = IntegerNet(height)
+    output = net.requantize(net.conv(net.input((1, 8, height, 48), "int8"), 8, depthwise=True), signed=True)
+    result = rabbet.compile(net.model(output), "gap9", input_type="int8", nhwc=True, sram=16000)
+    assert any(entry.plan.double_buffered for entry in result.schedule.layers)
+    net.values = {name: values.transpose(0, 2, 3, 1) for name, values in net.values.items()}
+    assert_exact(built(result, tmp_path, CFLAGS=MEMORY_CHECKS), net, output)
+
+
+def test_the_cores_do_not_race(tmp_path):
+    net, output = small_cnn()
+    assert_exact(
+        built(compiled(net, output, sram=5000), tmp_path, CFLAGS="-O1 -fsanitize=thread"), net, output
+    )
+
+
+def test_weights_that_overflow_l2_come_from_l3(tmp_path):
+    net, output = small_cnn()
+    folder = built(compiled(net, output, sram=8000, l2=7000), tmp_path, CFLAGS=MEMORY_CHECKS)
+    assert_exact(folder, net, output)
+    memory = folder.manifest.memory
+    assert sum(memory.values()) - memory["fast"] <= 7000
+    assert min(folder.counters["l3_bytes_moved"], folder.manifest.elsewhere["l3"]) > 4000
+
+
+def test_a_copy_beyond_one_command_is_split(tmp_path):
+    net = IntegerNet(0)
+    output = net.requantize(net.dense(net.input((1, 70_000), "int8"), 1), signed=True)
+    roomy = tmp_path / "roomy.toml"
+    roomy.write_text('extends = "gap9"\nsram = 200_000\n[cluster]\nl1_bytes = 262_144\n')
+    folder = built(rabbet.compile(net.model(output), roomy, input_type="int8"), tmp_path)
+    assert_exact(folder, net, output)
+    assert folder.counters["dma_transfers"] == 2 + 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("budgets", "message"),
+    [
+        ({"l2": 500}, r"does not fit in 500 bytes of L2.* --l2 \d+"),
+        ({"sram": 200_000}, "only 131,072 bytes of L1"),
+        ({"sram": 300}, "the least that would do"),
+    ],
+)
+def test_a_budget_that_cannot_be_met_is_refused(budgets, message):
+    with pytest.raises(RabbetError, match=message):
+        compiled(*small_cnn(), **budgets).c_files()
+
+
+def test_l2_is_only_for_a_cluster():
+    with pytest.raises(RabbetError, match="--l2 is for a PULP cluster"):
+        compiled(*small_cnn(), "host", l2=1000)
+
+
+@needs_rv32
+def test_the_packed_dot_product_gives_the_same_in_fewer_instructions(tmp_path):
+    net, output = small_cnn()
+    result = compiled(net, output, sram=16000)
+    plain, packed = (built(result, tmp_path, on) for on in ("rv32", "xpulp"))
+    for folder in (plain, packed):
+        assert_exact(folder, net, output)
+        assert 5 < folder.counters["instructions"] / folder.counters["critical_instructions"] <= 8
+    assert packed.counters["instructions"] < 0.6 * plain.counters["instructions"]
+
+
+def test_the_command_line_compiles_and_counts(tmp_path, capsys):
+    net, output = small_cnn()
+    (model := tmp_path / "network.onnx").write_bytes(net.model(output))
+    np.savez(tmp_path / "inputs.npz", net.values[net.inputs[0]])
+    flags = ["--target", "gap9", "--l1", "16000", "--l2", "100K", "--power-measurement"]
+    assert main(["compile", str(model), *flags, "-o", str(tmp_path / "c")]) == 0
+    assert "'input0' is uint8" in capsys.readouterr().out
+    files = ["--input", str(tmp_path / "inputs.npz"), "--output", str(tmp_path / "found.npz")]
+    assert main(["run", str(tmp_path / "c"), *files, "--json"]) == 0
+    counters = json.loads(capsys.readouterr().out)
+    np.testing.assert_array_equal(np.load(tmp_path / "found.npz")[output], net.values[output])
+    assert counters["power_windows"] == 1
+    assert 0 < counters["l1_bytes"] <= 16000
+    assert counters["dma_bytes"] > net.values[output].size
+    assert counters["dma_transfers"] >= 5
+
+
+def test_two_models_link_together(tmp_path):
+    for prefix, seed in (("first", 1), ("second", 2)):
+        write_folder(tmp_path / prefix, compiled(*random_cnn(seed)).c_files(prefix))
+    (tmp_path / "both.c").write_text(
+        '#include "first/first.h"\n#include "second/second.h"\n'
+        "int main(void) { return first_init() || second_init() || first_run() || second_run(); }"
+    )
+    sources = [f"{prefix}/{prefix}{part}.c" for prefix in ("first", "second") for part in ("", "_constants")]
+    sources += [f"first/standin_{part}.c" for part in ("cluster", "dma", "threads")]
+    subprocess.run(["cc", "-DPMSIS_STANDIN", "both.c", *sources, "-pthread", "-lm"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], check=True)
+
+
+SAMPLED = ("Add/Regular_RQ", "GEMM/TransB_RQ", "MatMul/Regular", "RMSNorm/single_fused_op", "Mixed/Quant")
+SAMPLED += ("FP32/Pow/Vector", "CCT_1_16_16_8", "CNN_Linear1")
+
+
+@pytest.mark.parametrize("target", ["host", "gap9"])
+@pytest.mark.parametrize(
+    "case", [c for c in deeploy.cases() if c.name.endswith(SAMPLED)], ids=lambda c: c.name
+)
+def test_deeploys_case(tmp_path, case, target):
+    folder = built(rabbet.compile(case.model, target, sram=16000 if target == "gap9" else None), tmp_path)
+    assert case.errors(folder.run(read_batch(case.inputs, folder.inputs).runs[0])) == 0
+
+
+def test_gcc_keeps_the_calls_of_a_depthwise_layer(shared, tmp_path):
+    """At -O1, GCC 12 dropped two of this model's layers, which it took for pure functions."""
+    model = shared / "models" / "mlperf_sww_tcn.tflite"
+    folder = built(rabbet.compile(model, "gap9"), tmp_path, CFLAGS="-O1")
+    runs = sample_runs(folder.inputs, 8, 0)
+    np.testing.assert_array_equal(
+        folder.run_all(runs), [run_reference(model.read_bytes(), run) for run in runs]
+    )

@@ -1,0 +1,31 @@
+"""Traffic and memory on Deeploy's own networks, against what Deeploy needs for them."""
+
+from statistics import geometric_mean
+
+import pytest
+
+import rabbet
+from rabbet.sim.arrays import read_batch
+from tests.support.gap9 import DEEPLOY_FIGURES, built, mac_ratio, mlperf_case, needs_cc
+
+
+@needs_cc
+@pytest.mark.parametrize(("l1", "share"), [(64000, 1 / 3), (16000, 1 / 2)])
+def test_it_moves_a_fraction_of_deeploys_bytes(shared, tmp_path, l1, share):
+    ratios = []
+    for name, theirs in DEEPLOY_FIGURES.items():
+        case = mlperf_case(name)
+        folder = built(rabbet.compile(case.model, "gap9", sram=l1), tmp_path)
+        assert case.errors(folder.run(read_batch(case.inputs, folder.inputs).runs[0])) == 0
+        their_bytes, their_transfers = theirs.traffic[l1]
+        ratios.append(folder.counters["dma_bytes"] / their_bytes)
+        assert folder.counters["dma_transfers"] < their_transfers
+        assert folder.counters["l1_bytes"] <= l1
+        assert folder.manifest.memory["arena"] <= theirs.arena / 2
+        assert mac_ratio(case.model, l1) <= 1.15
+    assert geometric_mean(ratios) <= share
+
+
+@pytest.mark.parametrize("name", DEEPLOY_FIGURES)
+def test_it_compiles_in_8000_bytes_of_l1(shared, name):
+    assert rabbet.compile(mlperf_case(name).model, "gap9", sram=8000).sram <= 8000
