@@ -68,6 +68,10 @@ def along(box: Box, axis: int, start: int, stop: int) -> Box:
     return (*box[:axis], (start, stop), *box[axis + 1 :])
 
 
+def shifted(box: Box, origin: Sequence[int]) -> Box:
+    return tuple((start + by, stop + by) for (start, stop), by in zip(box, origin, strict=True))
+
+
 def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
 

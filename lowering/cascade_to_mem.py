@@ -15,7 +15,17 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
 from rabbet.dialects.mem.buffers import buffer_type
-from rabbet.dialects.mem.ops import AllocOp, ComputeOp, ConstantOp, DefineOp, InputOp, OutputOp, Tile, ViewOp
+from rabbet.dialects.mem.ops import (
+    AllocOp,
+    ComputeOp,
+    ConstantOp,
+    DefineOp,
+    InputOp,
+    OutputOp,
+    PartOp,
+    Tile,
+    ViewOp,
+)
 from rabbet.dialects.npu.base import constant_of, layer_location
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
 from rabbet.passes.scheduling.graph import Graph, last_layer
@@ -45,18 +55,19 @@ def _lower(function: FuncOp) -> Region:
         op.location = layer_location(name)
         return builder.insert(op).results[0]
 
-    buffers: list[SSAValue] = []
-    for index, (tensor, home) in enumerate(
-        zip(graph.tensors, homes_of(graph, plans, unrolled.rings), strict=True)
-    ):
-        if home.owner != index:
-            owner = buffers[home.owner]
-            same = graph.tensors[home.owner].value.type == tensor.value.type
-            buffers.append(owner if same else add(ViewOp(owner, tensor.value.type), tensor.name))
+    homes, buffers = homes_of(graph, plans, unrolled.rings), dict[int, SSAValue]()
+    for index in sorted(range(len(homes)), key=lambda index: homes[index].owner != index):
+        tensor, (owner, storage) = graph.tensors[index], homes[index]
+        type = buffer_type(tensor.value.type, storage)
+        if storage.origin:
+            buffers[index] = add(PartOp(buffers[owner], type), tensor.name)
+        elif owner != index:
+            same = buffers[owner].type == type
+            buffers[index] = buffers[owner] if same else add(ViewOp(buffers[owner], type.tensor), tensor.name)
         elif (data := constant_of(tensor.value)) is not None:
-            buffers.append(add(ConstantOp(data, tensor.value.type), tensor.name))
+            buffers[index] = add(ConstantOp(data, type.tensor), tensor.name)
         else:
-            buffers.append(add(AllocOp(buffer_type(tensor.value.type, home.storage)), tensor.name))
+            buffers[index] = add(AllocOp(type), tensor.name)
     definitions = {
         index: add(DefineOp(layer.op.detach_region(0), layer.op.properties), graph.result(index).name)
         for index, layer in enumerate(graph.layers)

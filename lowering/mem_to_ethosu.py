@@ -21,7 +21,16 @@ from rabbet.dialects.ethosu.ops import KernelOp, StreamOp, TransferOp
 from rabbet.dialects.ethosu.shram import TABLE_SLOT_BYTES, table_offset
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.liveness import row_axis
-from rabbet.dialects.mem.ops import ComputeOp, ConstantOp, DefineOp, PortOp, StorageOp, ViewOp, owner_of
+from rabbet.dialects.mem.ops import (
+    ComputeOp,
+    ConstantOp,
+    DefineOp,
+    PartOp,
+    PortOp,
+    StorageOp,
+    ViewOp,
+    owner_of,
+)
 from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
@@ -150,12 +159,13 @@ def _runs(op: StartOp) -> Iterator[tuple[int, int, int]]:
 
 
 def _span(buffer: SSAValue) -> Span:
-    type = type_of(buffer)
-    return Span(REGIONS.index(type.memory), owner_of(buffer).address, type.size)
+    """A buffer of which no tile needs any part has no offset, and may be said to lie anywhere."""
+    type, owner = type_of(buffer), owner_of(buffer)
+    return Span(REGIONS.index(type.memory), 0 if owner.offset is None else owner.address, type.size)
 
 
 def _is_spent(op: Operation) -> bool:
     """Buffers stay, since they say how large each region is."""
     if isinstance(op, StorageOp):
         return op.offset is None or type_of(op.buffer).memory == Memory.TABLES
-    return isinstance(op, DefineOp | ViewOp) and not op.results[0].uses
+    return isinstance(op, DefineOp | ViewOp | PartOp) and not op.results[0].uses

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from rabbet.dialects.boxes import Box, is_empty, slices, whole
+from rabbet.dialects.boxes import Box, is_empty, shifted, slices, whole
 from rabbet.dialects.cascade import plan
 from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
 from rabbet.dialects.ethosu.ops import StreamOp
@@ -21,6 +21,7 @@ from rabbet.dialects.mem.ops import (
     DefineOp,
     InputOp,
     OutputOp,
+    PartOp,
     StorageOp,
     Tile,
     ViewOp,
@@ -52,6 +53,7 @@ def _memory(state: State, block: Block, role: plan.Memory) -> Memory:
 
 def _elements(data: Array, type: BufferType, box: Box) -> tuple[Array, tuple[Array, ...]]:
     """A buffer's bytes as elements, and the index that selects a box of its tensor."""
+    box = shifted(box, type.storage.data.origin or [0] * len(box))
     elements = data.view(dtype_of(type.tensor))
     index = np.ix_(
         *(np.arange(start, stop) % held for (start, stop), held in zip(box, type.held, strict=True))
@@ -100,7 +102,7 @@ def _storage(op: StorageOp, state: State) -> None:
 
 
 @execute.register
-def _view(op: ViewOp, state: State) -> None:
+def _view(op: ViewOp | PartOp, state: State) -> None:
     state.values[op.buffer] = state.values[op.source]
 
 

@@ -150,6 +150,11 @@ class Target(Record, frozen=True, kw_only=True):
         return self.stages and self.accelerator is None
 
     @property
+    def joins_in_place(self) -> bool:
+        """Whether a layer can write its result into a part of a larger tensor."""
+        return self.accelerator is not None
+
+    @property
     def copies_weights(self) -> bool:
         """Whether weights can be read faster from a copy than from where they are."""
         return self.device(self.budgeted) != self.device(Memory.CONSTANTS)

@@ -21,6 +21,7 @@ def test_a_seed_names_one_graph():
         pytest.param(275, id="a tensor outlasts a CPU layer beside a dedicated SRAM"),
         pytest.param(303, id="a reader takes some channels of a brick"),
         pytest.param(468, id="a tensor escapes from a cascade that is wide enough for strips"),
+        pytest.param(558, id="a concatenation that is filled in place has a channel-wise reader"),
     ],
 )
 def test_rare_structures(seed):

@@ -70,6 +70,17 @@ class Body:
         boxes = self._boxes(box)
         return [boxes[argument] for argument in self.arguments]
 
+    @cached_property
+    def origins(self) -> list[Shape | None]:
+        """Where each input lies in the result, if all that the layer does with it is to copy it there."""
+        last = self.result.owner
+        return [
+            last.origin(last.operands.index(argument))
+            if isinstance(last, NpuOp) and argument.get_user_of_unique_use() is last
+            else None
+            for argument in self.arguments
+        ]
+
     def slides(self, axis: int) -> list[Slide | None]:
         """How each input's range on an axis follows the result's, if it does."""
         found: dict[SSAValue, Slide | None] = {self.result: IN_STEP}

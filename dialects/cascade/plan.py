@@ -59,6 +59,8 @@ class Plan(Record, frozen=True):
     layout: Layout = Layout.NHWC
     overwrites: int | None = None
     """The input whose bytes the result takes, element for element."""
+    inside: bool = False
+    """Whether the result is written straight to its place in the concatenation that reads it last."""
     loads: tuple[int, ...] = ()
     """The inputs that DMA brings into the fast memory, piece by piece."""
     stores: bool = False

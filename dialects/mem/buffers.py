@@ -26,6 +26,8 @@ class Storage(Record, frozen=True):
     layout: Layout = Layout.NHWC
     ring: tuple[int, ...] = ()
     """How many indices of each axis are held, if not all. Index `i` lives in place `i % size`."""
+    origin: tuple[int, ...] = ()
+    """For a part of another buffer, whose sizes `ring` then has: what is added to each index first."""
 
 
 @irdl_attr_definition
@@ -95,7 +97,11 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
         return tuple(math.prod(self.held[axis + 1 :]) * self.element_bytes for axis in range(len(self.held)))
 
     def verify(self) -> None:
-        fits = len(self.held) == len(self.shape) and all(map(lambda h, s: 0 < h <= s, self.held, self.shape))
+        origin = self.storage.data.origin
+        ranked = len(self.held) == len(self.shape) and len(origin) in (0, len(self.shape))
+        fits = ranked and all(
+            held > 0 and (origin or held <= size) for held, size in zip(self.held, self.shape, strict=True)
+        )
         require(fits, f"a ring of {list(self.held)} does not fit a tensor of {list(self.shape)}")
         require(self.layout == Layout.NHWC or len(self.shape) == 4, "bricks need a tensor of rank 4")
 

@@ -21,11 +21,11 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove
 
-from rabbet.dialects.boxes import Box
+from rabbet.dialects.boxes import Box, shifted, whole
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
-from rabbet.dialects.mem.buffers import ALIGNMENT, BufferType, Storage, buffer_type, type_of
+from rabbet.dialects.mem.buffers import ALIGNMENT, BRICK, BufferType, Storage, buffer_type, type_of
 from rabbet.dialects.npu.base import Ints, dense, ints, require
 from rabbet.dialects.npu.signature import Port, PortAttr
 from rabbet.dialects.npu.types import Array
@@ -107,8 +107,8 @@ class ViewOp(IRDLOperation):
 
     def verify_(self) -> None:
         before, after = type_of(self.source), type_of(self.buffer)
-        whole = before.storage == after.storage and not before.storage.data.ring
-        require(whole, "a view is of a whole buffer, in the same memory and layout")
+        unsplit = before.storage == after.storage and not before.storage.data.ring
+        require(unsplit, "a view is of a whole buffer, in the same memory and layout")
         require(
             before.size == after.size,
             f"a view of {after.size} bytes differs from its source of {before.size}",
@@ -116,9 +116,37 @@ class ViewOp(IRDLOperation):
         require(before.layout == Layout.NHWC or before.shape == after.shape, "bricks cannot be reshaped")
 
 
+@irdl_op_definition
+class PartOp(IRDLOperation):
+    """A box of a buffer as a tensor of its own, so that layers can fill a concatenation in place."""
+
+    name = "mem.part"
+    source = operand_def(BufferType)
+    buffer = result_def(BufferType)
+    assembly_format = "$source attr-dict `:` type($source) `to` type($buffer)"
+
+    def __init__(self, source: SSAValue, type: BufferType) -> None:
+        super().__init__(operands=[source], result_types=[type])
+
+    def verify_(self) -> None:
+        host, part = type_of(self.source), type_of(self.buffer)
+        origin = part.storage.data.origin
+        placed = origin and not host.storage.data.origin
+        placed = placed and (part.memory, part.layout, part.held) == (host.memory, host.layout, host.held)
+        require(
+            placed and part.element_bytes == host.element_bytes,
+            "a part has an origin, and its source's storage",
+        )
+        inside = all(
+            0 <= at <= size - own for at, own, size in zip(origin, part.shape, host.shape, strict=True)
+        )
+        require(inside, f"a part of {list(part.shape)} at {list(origin)} is not inside {list(host.shape)}")
+        require(part.layout == Layout.NHWC or origin[-1] % BRICK == 0, "a part starts at a whole brick")
+
+
 def owner_of(buffer: SSAValue) -> StorageOp:
     """The operation that owns the bytes of a buffer or of a view."""
-    while isinstance(buffer.owner, ViewOp):
+    while isinstance(buffer.owner, ViewOp | PartOp):
         buffer = buffer.owner.source
     assert isinstance(buffer.owner, StorageOp)
     return buffer.owner
@@ -130,6 +158,15 @@ class Access(NamedTuple):
     """Of the buffer's tensor, if not all of it."""
     writes: bool = False
     fresh: bool = False
+
+    def resolved(self) -> Access:
+        """The same access, to the buffer that this one is a part of."""
+        if not isinstance(part := self.buffer.owner, PartOp):
+            return self
+        type = type_of(self.buffer)
+        return self._replace(
+            buffer=part.source, box=shifted(self.box or whole(type.shape), type.storage.data.origin)
+        )
 
 
 class AccessOp(IRDLOperation):
@@ -242,7 +279,8 @@ class ComputeOp(AccessOp):
         # The CPU's runtime knows whole tensors only, even where a kernel skips rows.
         boxes = [] if self.definition.cpu else body_of(self.definition).input_boxes(self.box)
         reads = zip_longest(self.sources, boxes)
-        return [*starmap(Access, reads), Access(self.destination, self.box, True, self.tile.data.fresh)]
+        write = Access(self.destination, self.box, True, self.tile.data.fresh)
+        return [access.resolved() for access in (*starmap(Access, reads), write)]
 
     def verify_(self) -> None:
         require(isinstance(self.layer.owner, DefineOp), "a tile refers to a mem.define")

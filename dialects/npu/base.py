@@ -121,6 +121,10 @@ class NpuOp(IRDLOperation):
         """For each axis of an operand, what an element of the result reads of it."""
         return (EVERYTHING,) * len(shape_of(self.operands[operand]))
 
+    def origin(self, operand: int) -> Shape | None:
+        """Where an operand lies in the result, if all of it lies there unchanged."""
+        return None
+
     def evaluate(self, *operands: Array) -> Array:
         """The result, as stored codes or floats."""
         raise NotImplementedError

@@ -167,6 +167,9 @@ class ConcatOp(NpuOp):
             Reach(axis, offset=-start * (axis == joined)) for axis in range(len(shape_of(self.result)))
         )
 
+    def origin(self, operand: int) -> Shape:
+        return tuple(-reach.offset for reach in self.reach(operand))
+
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis.value.data)
 

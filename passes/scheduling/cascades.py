@@ -71,10 +71,17 @@ def fuses_with_next(graph: Graph, layer: int) -> bool:
     output, inputs = graph.layers[layer].output, graph.layers[layer].inputs
     if graph.tensors[output].consumers != [layer + 1] or graph.escapes(output, layer + 1):
         return False
+    if any(graph.layers[layer].body.origins):  # its producers may fill it, all channels at once
+        return False
     follows = len(inputs) == 1 and graph.keeps_channels(layer, inputs[0])
     return (
         graph.layers[layer + 1].inputs == [output] and graph.keeps_channels(layer + 1, output) and not follows
     )
+
+
+def joins(prices: PriceList, layer: int) -> int | None:
+    """The concatenation that a layer fills in place whenever the two are in one cascade."""
+    return prices.host(layer) if len(prices.graph.result(layer).consumers) == 1 else None
 
 
 class Grower:
@@ -84,6 +91,8 @@ class Grower:
         self.demands: dict[int, Demand] = {}
         self.unordered: set[int] = set()
         """Tensors that some layer reads in no order that follows its rows."""
+        self.writers = {last}
+        """The layers that write the cascade's result: the last, and those that fill it in place."""
         self.nowhere = np.zeros_like(tilings.rows, bool)
 
     def grow(self) -> Iterator[Cascade]:
@@ -91,6 +100,7 @@ class Grower:
         graph, tilings, zeros = self.graph, self.tilings, np.zeros_like(self.tilings.rows, float)
         load, decisions, leads = Load(*[zeros] * len(Load._fields)), list[Decision](), self.nowhere
         kept, passing, previous = zeros, zeros, zeros
+        loads: dict[int, Load] = {}
         demand = Demand(1, 0, zeros, tilings.rows, zeros, zeros, IN_STEP)
         for layer in range(self.last, -1, -1):
             _, height, width, _ = graph.result(layer).shape
@@ -106,6 +116,10 @@ class Grower:
                 stripes = np.where(leads, demand.stripes, np.where(rows < height, stripes, 1))
                 pace = Pace(rows, stripes, demand.share(width, tilings.strips), leads)
                 ring, surcharge = self._ring(layer, demand.window(height), pace)
+                if (host := joins(self.prices, layer)) is not None:
+                    share = graph.result(layer).size() / graph.result(host).size()
+                    load, ring, surcharge = load.without(loads[host], share), zeros, 0
+                    self.writers |= {layer} if host in self.writers else set()
                 # A ring that is emptied by every step shares its bytes with all such but its neighbours.
                 passes = leads | ((demand.lead <= demand.low) & (pieces == 1))
                 kept, passing = kept + ring * ~passes, np.maximum(passing, ring * passes + previous)
@@ -113,6 +127,7 @@ class Grower:
             self._pass_on(layer, demand, pace)
 
             own, decision = layer_load(self.prices, layer, tilings, self.fetchings, pace, sliced)
+            loads[layer] = own
             yield Cascade(layer, load.after(own), kept + passing, self.demands, [decision, *decisions])
 
             if not self._can_take(layer - 1):
@@ -186,7 +201,7 @@ class Grower:
                 rows = np.minimum(np.ceil(advance * slide.stride), height)
                 columns = demand.columns.then(across) if across else Slide(0, 0, 2 * width)
                 # The last layer, and one fused with it, still read while the result is written.
-                lag = rows * (layer + pace.leads == self.last) - low
+                lag = rows * np.where(pace.leads, layer + 1 in self.writers, layer in self.writers) - low
                 lead = demand.lead * slide.stride + slide.stop
                 asked = Demand(demand.stride * slide.stride, lead, low, rows, pace.stripes, lag, columns)
                 self.demands[tensor] = asked.joined(self.demands[tensor]) if tensor in self.demands else asked

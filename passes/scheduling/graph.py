@@ -141,6 +141,16 @@ class Graph:
     def writes_state(self, layer: int) -> bool:
         return self.result(layer).root != self.layers[layer].output
 
+    def host(self, tensor: int) -> tuple[int, Shape] | None:
+        """The result that a tensor is copied into by its last reader, and where in it."""
+        held = self.tensors[tensor]
+        if held.producer is None or held.root != tensor or held.shared or held.reshaped or not held.consumers:
+            return None
+        reader = self.layers[held.consumers[-1]]
+        origin = reader.body.origins[reader.inputs.index(tensor)]
+        once = reader.inputs.count(tensor) == 1 and not self.writes_state(held.consumers[-1])
+        return (reader.output, origin) if origin and once else None
+
     def escapes(self, tensor: int, last: int) -> bool:
         """Whether a tensor must be whole, given that the group of its producer ends with layer `last`."""
         root = self.root(tensor)

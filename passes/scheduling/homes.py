@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import add
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.cascade.plan import Memory, Plan
@@ -17,16 +20,36 @@ class Home(NamedTuple):
     storage: Storage
 
 
+def outermost_host(graph: Graph, plans: Sequence[Plan], tensor: int) -> tuple[int, Shape]:
+    """The tensor that one lies inside, which is most often itself, and where."""
+    origin = (0,) * len(graph.tensors[tensor].shape)
+    while (producer := graph.tensors[tensor].producer) is not None and plans[producer].inside:
+        host = graph.host(tensor)
+        assert host is not None
+        tensor, origin = host[0], tuple(map(add, origin, host[1]))
+    return tensor, origin
+
+
 def homes_of(graph: Graph, plans: Sequence[Plan], rings: Mapping[int, Shape]) -> list[Home]:
+    def own_home(index: int) -> Home:
+        tensor = graph.tensors[index]
+        if tensor.producer is None:
+            return Home(index, Storage(Memory.CONSTANTS if tensor.constant else Memory.ARENA))
+        plan, ring = plans[tensor.producer], rings.get(index, tensor.shape)
+        return Home(index, Storage(plan.memory, plan.layout, ring if ring != tensor.shape else ()))
+
     homes: list[Home] = []
     for index, tensor in enumerate(graph.tensors):
+        host, origin = outermost_host(graph, plans, index)
         if tensor.root != index:
             homes.append(homes[tensor.root])
-        elif tensor.producer is None:
-            homes.append(Home(index, Storage(Memory.CONSTANTS if tensor.constant else Memory.ARENA)))
-        elif (overwritten := plans[tensor.producer].overwrites) is not None:
+        elif host != index:
+            storage = own_home(host).storage
+            homes.append(
+                Home(host, replace(storage, ring=storage.ring or graph.tensors[host].shape, origin=origin))
+            )
+        elif tensor.producer is not None and (overwritten := plans[tensor.producer].overwrites) is not None:
             homes.append(homes[graph.layers[tensor.producer].inputs[overwritten]])
         else:
-            plan, ring = plans[tensor.producer], rings.get(index, tensor.shape)
-            homes.append(Home(index, Storage(plan.memory, plan.layout, ring if ring != tensor.shape else ())))
+            homes.append(own_home(index))
     return homes

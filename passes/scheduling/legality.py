@@ -8,7 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.cascade.plan import Layout, Memory, Plan
 from rabbet.errors import RabbetError
-from rabbet.passes.scheduling.graph import Graph, Group, Node, last_layer, layers_of
+from rabbet.passes.scheduling.graph import CHANNELS, Graph, Group, Node, last_layer, layers_of
 from rabbet.passes.scheduling.homes import Home, homes_of
 from rabbet.targets.backends import layer_model
 from rabbet.targets.description import Target
@@ -28,6 +28,8 @@ def check_schedule(
         for position in (plans[index].overwrites, *plans[index].loads):
             if position not in (None, *range(len(layer.inputs))):
                 raise _illegal(graph, index, f"it has no input {position}")
+        if plans[index].inside and (fault := fault_inside(graph, plans, index, target)):
+            raise _illegal(graph, index, fault)
     homes = homes_of(graph, plans, {})
     for index, layer in enumerate(graph.layers):
         model = None if layer.on_cpu or layer.is_copy else layer_model(target, layer.body)
@@ -42,6 +44,36 @@ def check_schedule(
     for node in nodes:
         for index, fault in _group_faults(graph, node, plans, outermost=True):
             raise _illegal(graph, index, fault)
+
+
+def fault_inside(graph: Graph, plans: Sequence[Plan], index: int, target: Target) -> str | None:
+    """Why a layer cannot write straight into the concatenation that reads its result."""
+    plan, result = plans[index], graph.result(index)
+    if not target.joins_in_place or not graph.host(graph.layers[index].output):
+        return "only a result that its last reader copies unchanged into a concatenation can lie inside that"
+    *readers, last = result.consumers
+    if (
+        plan.overwrites is not None
+        or plan.stores
+        or any(
+            graph.layers[reader].inputs[i] == graph.layers[index].output
+            for reader in result.consumers
+            for i in plans[reader].loads
+        )
+    ):
+        return "a result that lies inside another is neither overwriting, stored nor loaded"
+    outermost = last
+    while plans[outermost].inside and graph.host(graph.layers[outermost].output):
+        outermost = graph.result(outermost).consumers[-1]
+    host, following = plans[outermost], plans[outermost + 1 : outermost + 2]
+    is_ring = host.stores or any(host.loops[:1] == later.loops[:1] != () for later in following)
+    if is_ring and (readers or not _same_loops(plan, plans[last])):
+        return "to lie inside a ring, a result must share its loops and have no other reader"
+    return None
+
+
+def _same_loops(plan: Plan, host: Plan) -> bool:
+    return tuple(loop for loop in plan.loops if loop.axis != CHANNELS) == host.loops
 
 
 def _illegal(graph: Graph, layer: int, fault: str) -> RabbetError:

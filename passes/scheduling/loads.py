@@ -36,6 +36,11 @@ class Load(NamedTuple):
     slices: Array
     """Bytes to hold the weights that are not resident."""
 
+    def without(self, copying: Load, share: float) -> Load:
+        """When a share of the work of one of these layers, which has no weights, is spared."""
+        busy, tiles, spare = (own - share * saved for own, saved in zip(self[:3], copying[:3], strict=True))
+        return self._replace(busy=busy, tiles=tiles, spare=spare)
+
     def after(self, earlier: Load) -> Load:
         """These layers with another before them."""
         return Load(

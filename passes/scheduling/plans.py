@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Fetch, Layout, Loop, Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.passes.scheduling.cascades import joins
 from rabbet.passes.scheduling.graph import CHANNELS, COLUMNS, ROWS
+from rabbet.passes.scheduling.legality import fault_inside
+from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.routes import Choice, Route
 from rabbet.passes.scheduling.segments import Segments
 
@@ -30,6 +35,19 @@ def plans_of(route: Route, segments: Segments) -> list[Plan]:
                 choice, segments, input_low and bool(segment.options.lag[choice.option] < 1)
             )
     return plans
+
+
+def joined_in_place(plans: Sequence[Plan], prices: PriceList) -> list[Plan]:
+    """Also writes whole tensors into their concatenations. Those then live longer, which may not fit."""
+    graph, joined = prices.graph, list(plans)
+    for index in reversed(range(len(plans))):
+        host = prices.host(index)
+        if host is None or plans[index].memory != plans[host].memory:
+            continue
+        is_whole = not plans[index].loops or plans[index].loops[:1] != plans[host].loops[:1]
+        if is_whole and not fault_inside(graph, joined, index, prices.target):
+            joined[index] = replace(plans[index], inside=True)
+    return joined
 
 
 def _segment_plans(choice: Choice, segments: Segments, reverse: bool) -> Iterator[Plan]:
@@ -72,6 +90,7 @@ def _segment_plans(choice: Choice, segments: Segments, reverse: bool) -> Iterato
             memory=storage.memory,
             layout=layout,
             overwrites=segment.overwrites if choice.in_place else None,
+            inside=not is_last and joins(prices, index) is not None,
             loads=loads,
             stores=stores,
             double_buffered=bool(loads or stores) and not tiling.thrifty.item(),

@@ -102,6 +102,20 @@ class PriceList:
         """The likeliest way to keep a tensor that layers reach where it lies."""
         return next(keeping for keeping in self.keepings(root) if not keeping.staged)
 
+    def host(self, layer: int) -> int | None:
+        """The concatenation that a layer could write straight into, by its layer."""
+        graph, tensor = self.graph, self.graph.layers[layer].output
+        if not self.target.joins_in_place or not (host := graph.host(tensor)):
+            return None
+        joined = graph.tensors[host[0]]
+        suits = (
+            joined.shared
+            or joined.reshaped
+            or not self._accepts_bricks(host[0])
+            or self._accepts_bricks(tensor)
+        )
+        return joined.producer if suits else None
+
     def is_padded(self, tensor: int) -> bool:
         return (
             self.graph.tensors[tensor].size(self.fastest[tensor].layout) > self.graph.tensors[tensor].size()
@@ -125,15 +139,19 @@ class PriceList:
             return Storage(Memory.CONSTANTS if target.computes_in_arena else Memory.FAST)
         if tensor.shared or tensor.producer is None:
             return Storage(Memory.FAST if target.stages else Memory.ARENA)
+        bricks = self._accepts_bricks(index) and not tensor.reshaped and tensor.shape[CHANNELS] > 1
+        return Storage(target.budgeted, Layout.NHCWB16 if bricks else Layout.NHWC)
+
+    def _accepts_bricks(self, index: int) -> bool:
+        tensor = self.graph.root(index)
+        assert tensor.producer is not None
         ports = [(tensor.producer, -1)] + [
             (reader, port)
             for reader in tensor.consumers
             for port, source in enumerate(self.graph.layers[reader].inputs)
             if source == index
         ]
-        accepted = all(self.model(layer).accepts_bricks(port) for layer, port in ports)
-        bricks = accepted and not tensor.reshaped and tensor.shape[CHANNELS] > 1
-        return Storage(target.budgeted, Layout.NHCWB16 if bricks else Layout.NHWC)
+        return all(self.model(layer).accepts_bricks(port) for layer, port in ports)
 
     def _keepings(self, root: int) -> list[Keeping]:
         """The ways worth trying to keep a whole tensor, the likeliest first."""

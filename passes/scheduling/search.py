@@ -10,11 +10,12 @@ from functools import cache
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
+from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.passes.scheduling.graph import ROWS, Graph
-from rabbet.passes.scheduling.plans import plans_of
+from rabbet.passes.scheduling.plans import joined_in_place, plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.routes import Route, Router
@@ -39,7 +40,8 @@ PROGRAM_WEIGHT = 0.25
 """Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
 LEAN = 10
 """For that goal, tiles are also tried at this many times their usual price."""
-FRONT_STEP = 1.15
+FRONT_STEP, FRONT_POINTS = 1.15, 16
+"""The budgets of a front grow by this ratio, or by more if there would be over this many."""
 ROOMY_ROWS = 16
 """A fast memory that holds this many of the widest rows has little use for strips of columns."""
 
@@ -109,7 +111,8 @@ class Search:
         router, best = self._widest(), self.smallest()
         last = self.fastest(budget)
         yield best
-        for size in _ladder(best.sram, last.sram, FRONT_STEP)[1:-1]:
+        step = max(FRONT_STEP, min(last.sram / max(best.sram, 1), 256) ** (1 / (FRONT_POINTS - 1)))
+        for size in _ladder(best.sram, last.sram, step)[1:-1]:
             if self._cycles(router, size) * PRECISION < self._score(best):
                 trial = self._fit(router, size, size)
                 if trial and self._score(trial) * PRECISION < self._score(best):
@@ -220,7 +223,13 @@ class Search:
         return best
 
     def _try(self, route: Route, goal: int) -> Trial:
-        plans = tuple(plans_of(route, self._segments))
+        plans = plans_of(route, self._segments)
+        trial, joined = self._trial(tuple(plans), goal), joined_in_place(plans, self.prices)
+        if joined != plans and (other := self._trial(tuple(joined), goal)).placement.size <= goal:
+            return min(trial, other, key=lambda found: (found.placement.size > goal, self._score(found)))
+        return trial
+
+    def _trial(self, plans: tuple[Plan, ...], goal: int) -> Trial:
         if (plans, goal) not in self._trials:
             self._trials[plans, goal] = Trial(self.prices, plans, goal)
         return self._trials[plans, goal]

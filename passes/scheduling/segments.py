@@ -12,7 +12,7 @@ import numpy as np
 
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.scheduling.cascades import Cascade, Grower, fuses_with_next
+from rabbet.passes.scheduling.cascades import Cascade, Grower, fuses_with_next, joins
 from rabbet.passes.scheduling.graph import COLUMNS, ROWS
 from rabbet.passes.scheduling.policies import Effort, Fetchings, Tilings
 from rabbet.passes.scheduling.prices import PriceList
@@ -85,6 +85,7 @@ class Segments:
         layers = self.graph.layers
         self._fuses = [not layer.on_cpu and fuses_with_next(self.graph, i) for i, layer in enumerate(layers)]
         self._padded = [prices.is_padded(layer.output) for layer in layers]
+        self._hosts = [joins(prices, index) for index in range(len(layers))]
         self._tilings_of = cache(Tilings.of)
         self.ending = cache(lambda last, effort: list(self._ending(last, effort)))
         """The segments that end in a layer."""
@@ -118,9 +119,14 @@ class Segments:
             )
             return
         tilings, smallest_cut = self._tilings(last, effort), np.inf
+        reach = 1 + last - self._hosts.index(last) if last in self._hosts else 1
         cascades = Grower(self.prices, last, tilings, self.fetchings).grow()
-        for cascade in islice(cascades, LONGEST_CASCADE if effort > Effort.LAYERS else 1):
-            if cascade.rings.min() > smallest_cut:  # storing one tensor whole would take less
+        for cascade in islice(
+            cascades, LONGEST_CASCADE if effort > Effort.LAYERS else min(reach, LONGEST_CASCADE)
+        ):
+            if (
+                cascade.rings.min() > smallest_cut and effort > Effort.LAYERS
+            ):  # storing one tensor whole would take less
                 return
             if cascade.first < last and self._outgrown(cascade):
                 return
@@ -152,7 +158,8 @@ class Segments:
         rate = prices.target.device(Memory.CONSTANTS).bytes_per_cycle
         staging = load.resident + load.slices
         cycles = load.busy + load.tiles * self.tile_price + prices.target.traffic_worth * load.copied / rate
-        if len(layers) > 1:  # with one tile each, a cascade is only its layers in turn
+        # With one tile each and nothing joined in place, a cascade is only its layers in turn.
+        if len(layers) > 1 and all(host is None for host in self._hosts[cascade.first : last]):
             cycles = np.where(load.tiles > len(layers), cycles, np.inf)
         if escaping:  # a strip cannot leave a whole tensor behind
             cycles = np.where(tilings.strips == 1, cycles, np.inf)

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from rabbet.dialects.boxes import Box, Shape, along, collide, extent, hull, is_empty, whole
+from rabbet.dialects.boxes import Box, Shape, along, collide, extent, hull, is_empty, shifted, whole
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.passes.scheduling.graph import CHANNELS, COLUMNS, ROWS, Graph, Group, Node, last_layer, layers_of
+from rabbet.passes.scheduling.homes import outermost_host
 
 
 class Step(NamedTuple):
@@ -25,6 +26,7 @@ class Step(NamedTuple):
 class Unrolled:
     def __init__(self, graph: Graph, nodes: Sequence[Node], plans: Sequence[Plan]) -> None:
         self.graph, self.plans = graph, plans
+        self.hosts = [outermost_host(graph, plans, tensor) for tensor in range(len(graph.tensors))]
         self.steps: list[Step] = []
         self.rings: dict[int, Shape] = {}
         """For each tensor that stays inside a group, how much of it is held at once."""
@@ -48,7 +50,8 @@ class Unrolled:
         (source,), destination = graph.layers[index].inputs, graph.layers[index].output
         for later in range(copy + 1, stop):
             layer, part = graph.layers[self.steps[later].layer], self.steps[later].box
-            touched = [(layer.output, part)] if layer.output in (source, destination) else []
+            written, origin = self.hosts[layer.output]
+            touched = [(written, shifted(part, origin))] if written in (source, destination) else []
             if destination in layer.inputs:
                 reads = zip(layer.inputs, layer.body.input_boxes(part), strict=True)
                 touched += [read for read in reads if read[0] == destination]
@@ -60,11 +63,20 @@ class Unrolled:
         if isinstance(node, Group):
             _Interleaving(self, node, box).run()
             return
+        layer = self.graph.layers[node]
+        if len(layer.body.operators) == 1 and all(
+            self._lies_in(tensor, layer.output) for tensor in layer.inputs
+        ):
+            return
         ranges = (
             [(at, min(at + size, stop)) for at in range(start, stop, size)]
             for (start, stop), size in zip(box, self.plans[node].tile, strict=True)
         )
         self.steps += [Step(node, piece) for piece in product(*ranges)]
+
+    def _lies_in(self, tensor: int, result: int) -> bool:
+        host = self.hosts[tensor][0] != tensor and self.graph.host(tensor)
+        return bool(host and host[0] == result)
 
     def needs(self, node: Node, box: Box, wanted: dict[int, Box] | None = None) -> dict[int, Box]:
         """What a box of a node's result reads of each tensor, added to `wanted`."""
@@ -123,7 +135,11 @@ class _Interleaving:
         for tensor in (self.result, *self.whole):
             self._fill(tensor, self._walked(self.boxes[tensor][self.axis])[1])
         for tensor, uses in self.uses.items():
-            if tensor != self.result and tensor not in self.whole:
+            if (
+                tensor != self.result
+                and tensor not in self.whole
+                and self.unrolled.hosts[tensor][0] == tensor
+            ):
                 self._size_ring(tensor, uses)
 
     def _walked(self, span: tuple[int, int]) -> tuple[int, int]:
@@ -136,10 +152,10 @@ class _Interleaving:
 
     def _fill(self, tensor: int, stop: int) -> None:
         unrolled, member = self.unrolled, self.members[tensor]
-        layer = last_layer(member)
+        host, _ = unrolled.hosts[tensor]
         while (start := self.filled[tensor]) < stop:
             piece, end = self._piece(tensor, start, stop)
-            needs = unrolled.needs(member, piece)
+            needs, first = unrolled.needs(member, piece), len(unrolled.steps)
             # The latest producer goes first: it may need more of the earlier ones than this member does.
             reads = [
                 (source, self._walked(needs[source][self.axis]))
@@ -151,10 +167,9 @@ class _Interleaving:
             self._load_ahead(tensor, end, [source for source, _ in reads])
             for source, span in reads:
                 self.uses[source].append(_Use(span[0], self.filled[source]))
-            first = len(unrolled.steps)
             unrolled.run(member, piece)
-            while unrolled.steps[first].layer != layer:
-                first += 1
+            writers = (unrolled.graph.layers[step.layer].output for step in unrolled.steps[first:])
+            first += next((i for i, written in enumerate(writers) if unrolled.hosts[written][0] == host), 0)
             self.uses[tensor].append(_Use(start, end, first))
             self.filled[tensor] = end
 

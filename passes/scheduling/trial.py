@@ -11,9 +11,9 @@ from itertools import count
 import numpy as np
 from msgspec.structs import replace
 
-from rabbet.dialects.boxes import Box, Shape, extent, is_empty, round_up, whole
+from rabbet.dialects.boxes import Box, Shape, extent, is_empty, round_up, shifted, whole
 from rabbet.dialects.cascade.plan import Memory, Plan
-from rabbet.dialects.mem.buffers import ALIGNMENT, Storage, bytes_held
+from rabbet.dialects.mem.buffers import ALIGNMENT, bytes_held
 from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, touched_bytes
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.allocation.placement import Placement
@@ -112,7 +112,7 @@ class Trial:
 
     def _storages(self, layer: int) -> Storages:
         tensors = *self._graph.layers[layer].inputs, self._graph.layers[layer].output
-        return tuple(Storage(self._homes[t].storage.memory, self._homes[t].storage.layout) for t in tensors)
+        return tuple(replace(self._homes[tensor].storage, ring=()) for tensor in tensors)
 
     def _lifetimes(self) -> tuple[list[Lifetime], Array]:
         """As `allocate` will find them, with the bytes reserved at each time."""
@@ -125,9 +125,10 @@ class Trial:
         ]
 
         def touch(time: int, tensor: int, box: Box | None = None, fresh: bool = False) -> None:
-            shape = graph.tensors[tensor].shape
             if box is None or not is_empty(box):
-                start, stop = touched_bytes(shape, held[tensor], sizes[tensor], box or whole(shape))
+                box = shifted(box or whole(graph.tensors[tensor].shape), unrolled.hosts[tensor][1])
+                tensor = unrolled.hosts[tensor][0]
+                start, stop = touched_bytes(graph.tensors[tensor].shape, held[tensor], sizes[tensor], box)
                 touches[homes[tensor].owner].append(Touch(time, start, stop, fresh))
 
         def run(index: int, box: Box, fresh: bool = False) -> int:

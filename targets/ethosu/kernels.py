@@ -37,11 +37,17 @@ class KernelMaker:
 
     def __init__(self, layer: EthosuLayer, block: Shape, buffers: Sequence[Placed]) -> None:
         self.layer, self.block, self.buffers = layer, block, buffers
+        storages, result = tuple(buffer.storage for buffer in buffers), buffers[-1]
+        self.parts = [
+            part
+            for part in layer.selection.parts
+            if not layer.is_in_place(part, storages) or buffers[part.ifm.input][:2] != result[:2]
+        ]
         self._blocks: dict[tuple[Function, int, Triple], Triple] = {}
 
     def kernels(self, box: Box, sections: Sequence[Span], table: int | None) -> Iterator[Kernel]:
         """`sections` are the scale records and the weights of each core in turn."""
-        for part in self.layer.selection.parts:
+        for part in self.parts:
             ranges = [_inside(part.ofm, axis, box[1 + part.ofm.axes[axis]]) for axis in range(3)]
             if all(start < stop for start, stop in ranges):
                 yield self._kernel(part, ranges, sections, table)
@@ -116,11 +122,11 @@ def _inside(view: View, axis: int, span: Range) -> Range:
 def _feature_map(buffer: Placed, view: View, ranges: Sequence[Range]) -> FeatureMap:
     """Where a ring wraps, the rest of the rows or columns become another of the four rectangles."""
     bricks = buffer.storage.layout == Layout.NHCWB16
-    offsets, sizes = [], []
+    origin, offsets, sizes = buffer.storage.origin[1:] or (0, 0, 0), [], []
     for axis, (start, stop) in enumerate(ranges):
         walked, step = view.axes[axis], view.steps[axis]
         held, stride = buffer.held[walked], buffer.strides[walked]
-        place = (view.start[walked] + start * step) % held
+        place = (origin[walked] + view.start[walked] + start * step) % held
         before_wrap = min(stop - start, -(-(held - place) // step) if step > 0 else place // -step + 1)
         wrapped = (place + before_wrap * step) % held * stride if before_wrap < stop - start else None
         offsets.append((place // BRICK * stride if bricks and walked == 2 else place * stride, wrapped))

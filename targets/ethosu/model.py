@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class EthosuLayer:
         self.selection = select(body)
         self.table = self.selection.table
         self._geometry = tuple((shape_of(t), dtype_of(t).itemsize) for t in (*body.arguments, body.result))
+        self._origins = body.origins
         self._shape = body.shape[1:]
         self._first = self.selection.parts[0]
         self.part_kernel = prefers_part_kernel(self._first.function, self._first.ifm.view.shape[2])
@@ -112,9 +114,16 @@ class EthosuLayer:
         same = self._geometry[input] == self._geometry[-1]
         return pointwise and same and all(view == plain for view in [part.ofm, *sources])
 
+    def is_in_place(self, part: Part, storages: Storages) -> bool:
+        """Whether a part would only copy an input to where its storage says that it is."""
+        origin, own = self._origins[part.ifm.input], storages[part.ifm.input].origin
+        return bool(origin and own) and own == tuple(
+            map(add, origin or (), storages[-1].origin or (0, 0, 0, 0))
+        )
+
     def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
         totals = [Prices(np.zeros_like(tiles), np.zeros(len(tiles)), np.zeros(len(tiles))) for _ in weights]
-        for part, count in self._distinct_parts():
+        for part, count in self._distinct_parts(storages):
             shapes, share = self._part_shapes(part, tiles.T)
             for total, (blocks, cycles, spare) in zip(
                 totals, self._best(part, shapes, storages, weights), strict=True
@@ -132,7 +141,7 @@ class EthosuLayer:
 
     def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work:
         compute, drain, passes, traffic = 0.0, 0.0, 0, defaultdict[str, float](float)
-        for part, count in self._distinct_parts():
+        for part, count in self._distinct_parts(storages):
             shapes, share = self._part_shapes(part, np.array(tile[1:]))
             shape = tuple(shapes.tolist())
             (demand,) = self._demands(
@@ -178,10 +187,12 @@ class EthosuLayer:
             divide_banks(self.target.npu, part.function, shape, height, depth, self.part_kernel, has_table)
         )
 
-    def _distinct_parts(self) -> list[tuple[Part, int]]:
+    def _distinct_parts(self, storages: Storages) -> list[tuple[Part, int]]:
         """Parts that differ only in where they start cost the same."""
         alike: dict[tuple[Function, int, Triple, Triple], list[Part]] = defaultdict(list)
         for part in self.selection.parts:
+            if self.is_in_place(part, storages):
+                continue
             alike[part.function, part.ifm.input, part.ifm.view.shape, part.ofm.shape].append(part)
         return [(parts[0], len(parts)) for parts in alike.values()]
 

@@ -13,7 +13,7 @@ from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.tflite import run_reference
-from tests.support.networks import bottlenecks
+from tests.support.networks import bottlenecks, concatenations
 from tests.support.random_graphs import FittedNet
 from tests.support.tflite_models import random_inputs
 
@@ -29,6 +29,7 @@ def classifier():
 CASES = {
     "cascades": (lambda: bottlenecks(12, 1), "ethos-u55-128", 4608),
     "staging": (lambda: bottlenecks(12, 1), "ethos-u65-512", 3072),
+    "joins": (lambda: concatenations(8), "ethos-u55-256", 4608),
     "mixed": (classifier, "ethos-u55-32", None),
 }
 

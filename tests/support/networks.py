@@ -29,6 +29,23 @@ def chain(layers, size=12, channels=32, seed=0):
     return net.finish(x)
 
 
+def concatenations(size=12, growth=16, seed=0):
+    """A fire module as in SqueezeNet, and then layers that each add channels, as in DenseNet."""
+    net = FittedNet(seed, "int8")
+
+    def join(*pieces):
+        for piece in pieces[1:]:
+            net.model.tensors[piece].element = net.element(pieces[0])
+        depth = sum(net.shape(piece)[3] for piece in pieces)
+        return net.op("CONCATENATION", list(pieces), (1, size, size, depth), Axis=3)
+
+    x = net.conv(net.input((1, size, size, 3)), 8, 3, activation="RELU")
+    x = join(net.conv(x, growth), net.conv(x, growth, 3))
+    for _ in range(2):
+        x = join(x, net.conv(x, growth, 3))
+    return net.finish(net.conv(x, 8))
+
+
 def layered(model, target="ethos-u55-128"):
     """The graph that the scheduler is given, and the target."""
     module = load(model, target, None).module

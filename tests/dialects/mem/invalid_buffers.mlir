@@ -262,3 +262,33 @@ func.func @main() {
   mem.output %y <name = y> : !b
   func.return
 }
+
+// -----
+
+!b = !mem.buffer<tensor<1x4x4x32xi8>, <layout = nhcwb16>>
+// CHECK: a part has an origin, and its source's storage
+func.func @main() {
+  %x = mem.alloc : !b
+  %p = mem.part %x : !b to !mem.buffer<tensor<1x4x4x16xi8>, <layout = nhcwb16, ring = [1, 2, 4, 32], origin = [0, 0, 0, 16]>>
+  func.return
+}
+
+// -----
+
+!b = !mem.buffer<tensor<1x4x4x32xi8>, <layout = nhcwb16>>
+// CHECK: a part of [1, 4, 4, 16] at [0, 0, 0, 32] is not inside [1, 4, 4, 32]
+func.func @main() {
+  %x = mem.alloc : !b
+  %p = mem.part %x : !b to !mem.buffer<tensor<1x4x4x16xi8>, <layout = nhcwb16, ring = [1, 4, 4, 32], origin = [0, 0, 0, 32]>>
+  func.return
+}
+
+// -----
+
+!b = !mem.buffer<tensor<1x4x4x32xi8>, <layout = nhcwb16>>
+// CHECK: a part starts at a whole brick
+func.func @main() {
+  %x = mem.alloc : !b
+  %p = mem.part %x : !b to !mem.buffer<tensor<1x4x4x16xi8>, <layout = nhcwb16, ring = [1, 4, 4, 32], origin = [0, 0, 0, 8]>>
+  func.return
+}

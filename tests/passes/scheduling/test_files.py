@@ -65,6 +65,7 @@ def test_any_nest_of_loops_is_exact(compiled, tmp_path, seed):
         ({EXPAND: {"block": [2, 2, 24]}}, "entry 1 .* multiple of 16 deep"),
         ({STEM: {"memory": "fast"}}, "entry 0 .* cannot be kept in the memory 'fast'"),
         ({STEM: {"staging": -1}}, "entry 0 .* a number of bytes"),
+        ({STEM: {"inside": True}}, "entry 0 .* copies unchanged into a concatenation"),
         ({STEM: {"loads": [0]}}, "entry 0 .* need a fast memory"),
         ({HEAD: {"layout": "nhcwb16"}}, "entry 5 .* must therefore be nhwc"),
         ({FILTER: {"overwrites": 0}}, "entry 2 .* only an elementwise layer"),

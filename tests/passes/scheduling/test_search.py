@@ -7,6 +7,7 @@ import pytest
 
 import rabbet
 from rabbet.dialects.cascade.plan import Fetch, Layout, Loop, Plan
+from rabbet.dialects.ethosu.operations import Kernel, Kind
 from rabbet.passes.scheduling.plans import plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
@@ -16,7 +17,7 @@ from rabbet.passes.scheduling.segments import Segments
 from rabbet.passes.scheduling.trial import Trial
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.program import Program
-from tests.support.networks import bottlenecks, chain, layered
+from tests.support.networks import bottlenecks, chain, concatenations, layered
 from tests.support.tflite_models import random_inputs
 
 U55 = "ethos-u55-128"
@@ -67,6 +68,17 @@ def test_a_seventeenth_channel_does_not_double_the_sram():
         limit = 2 * rabbet.compile(model, U55).cycles
         sram.append(rabbet.compile(model, U55, optimize="memory", max_cycles=limit).sram)
     assert sram[1] < 1.2 * sram[0]
+
+
+@pytest.mark.parametrize("growth", [16, 12])
+def test_concatenations_are_filled_in_place(growth):
+    model = concatenations(growth=growth)
+    ample = rabbet.compile(model, U55)
+    instructions = [entry.instruction for entry in Program(ample.data).partitions[0].instructions]
+    assert {found.function.kind for found in instructions if isinstance(found, Kernel)} == {Kind.CONV}
+    assert_exact(ample, model)
+    for target in (U55, "ethos-u65-256"):
+        assert_exact(rabbet.compile(model, target, sram=6000), model)
 
 
 def test_an_impossible_limit_on_cycles_is_refused():
