@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from rabbet.dialects.loop.ops import KernelOp, kernels
+from rabbet.dialects.loop.ops import ArrayOp, KernelOp, kernels
 from rabbet.dialects.loop.schedule import Step
 from rabbet.dialects.npu.base import layer_name
 from rabbet.errors import RabbetError
@@ -25,19 +27,27 @@ class ApplyLoopSchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in kernels(op).values():
             if kernel.schedule is not None:
-                for number, step in enumerate(kernel.schedule.data.steps):
-                    _apply(kernel, number, step)
-                running.tidy(kernel)
+                _apply(kernel, kernel.schedule.data.steps)
                 kernel.schedule = kernel.family = None
 
 
-def _apply(kernel: KernelOp, number: int, step: Step) -> None:
+def _apply(kernel: KernelOp, steps: Sequence[Step]) -> None:
+    whole = culprit = f"the schedule of {kernel.title}"
     try:
-        loops = [loop for loop in loops_in(kernel, step.loop) if step.writing in (None, *writes(loop))]
-        check(loops, "there is no such loop")
-        for loop in loops:
-            apply_step(step, loop)
+        for name, count in Counter(op.array.name for op in kernel.walk() if isinstance(op, ArrayOp)).items():
+            check(count == 1, f"two arrays are named {name}")
+        for number, step in enumerate(steps):
+            culprit = f"step {number} of {whole}, {step.__struct_config__.tag} {step.loop},"
+            loops = [
+                loop
+                for loop in loops_in(kernel, step.loop)
+                if not step.writing or step.writing in writes(loop)
+            ]
+            check(loops, "there is no such loop")
+            for loop in loops:
+                apply_step(step, loop)
+        culprit = whole
         running.require_all_or_nothing_bound(kernel)
     except Illegal as reason:
-        title = f"step {number} of the schedule of {kernel.title}, {step.__struct_config__.tag} {step.loop}"
-        raise RabbetError(f"{title}, is illegal: {reason}", layer_name(kernel)) from None
+        raise RabbetError(f"{culprit} is illegal: {reason}", layer_name(kernel)) from None
+    running.tidy(kernel)

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from rabbet.dialects.loop.arrays import dtype_named
 from rabbet.dialects.loop.expressions import Apply, Load, parts
-from rabbet.dialects.loop.ops import Family, IfOp, KernelOp, kernels
+from rabbet.dialects.loop.ops import Family, ForOp, IfOp, KernelOp, kernels
 from rabbet.dialects.loop.schedule import (
     AnyStep,
     Bind,
@@ -57,11 +57,14 @@ class ChooseLoopSchedule(ModulePass):
 class _Chooser:
     def __init__(self, kernel: KernelOp, cpu: Processor) -> None:
         self.kernel, self.cpu, self.scope = kernel, cpu, Scope()
+        self.count: dict[str, int] = {}
+        """The most that each loop runs."""
         for statement in statements_in(kernel):
             self.scope.declare(statement)
+            if isinstance(statement, ForOp):
+                name = statement.variable.data
+                self.count[name] = max(self.count.get(name, 0), self.scope.ranges[name][1] + 1)
         self.loops = {loop.variable.data: loop for loop in loops_in(kernel)}
-        self.count = {name: self.scope.ranges[name][1] + 1 for name in self.loops}
-        """The most that each loop runs."""
         found = (part for op in statements_in(kernel) for expr in op.expressions() for part in parts(expr))
         self.is_padded = any(isinstance(part, Apply) and part.function == "padded" for part in found)
         self.has_intrinsics = cpu.isa != "portable"
@@ -116,7 +119,8 @@ class _Chooser:
         is_grouped = any(at.step("c") != 0 for element in self._inputs() for at in element.indices)
         widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
         patch = taps * count["k"] * (2 if widens else self._bytes("input"))
-        sums = min(depth, MOST_SUMS) * self._bytes("sum")
+        block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
+        sums = (min(depth, block) + channels) * self._bytes("sum")
         copies = (taps > 1 or self.is_padded or widens) and not is_grouped and patch + sums <= cpu.stack_bytes
         if copies:
             pixels = min(pixels, cpu.stack_bytes // (patch + sums))
@@ -131,7 +135,7 @@ class _Chooser:
         pixels = max(min(pixels, length // cpu.cores), 1)
         outer[row] = length // pixels
         shares_channels = self._busy(math.ceil(depth / channels)) > 1.3 * max(map(self._busy, outer.values()))
-        block = channels if shares_channels else MOST_SUMS
+        block = channels if shares_channels else block
         yield Split(loop=row, inner="pixel", by=pixels)
         if not shares_channels:
             yield from self._bind(**outer)
@@ -177,10 +181,7 @@ class _Chooser:
         if len(elements) != 1 or len(elements[0].indices) != 4 or self.count["k"] > 1 or self.is_guarded:
             return False
         _, row, column, channel = elements[0].indices
-        slides = row.step("kx") == column.step("ky") == 0 and channel.step("c") in (
-            1,
-            self.count["c"] == 1 and 0,
-        )
+        slides = row.step("kx") == column.step("ky") == 0 and (channel.step("c") == 1 or self.count["c"] == 1)
         return slides and 1 < taps <= MOST_UNROLLED_TAPS and self.scope.arrays["sum"].type != "i64"
 
     def _window(self) -> Steps:
@@ -228,7 +229,7 @@ class _Chooser:
             return math.prod(blocks) * each / max(map(self._busy, blocks))
 
         evens = ({math.ceil(count[name] / pieces) for pieces in range(1, count[name] + 1)} for name in "yx")
-        room = self.cpu.stack_bytes // (depth * self._bytes("input"))
+        room = self.cpu.stack_bytes // (depth * self._bytes("input")) - 2 * count["ky"] * count["kx"]
         fitting = [
             block
             for block in product(*map(sorted, evens))
@@ -240,12 +241,8 @@ class _Chooser:
     def _lanes(self) -> Steps:
         """A block of channels in lanes, inside the loops of the sum."""
         count = self.count
-        block = min(
-            max(self.cpu.vector_bytes, 8),
-            math.ceil(count["c"] / self.cpu.cores)
-            if count["y"] * count["x"] < self.cpu.cores
-            else count["c"],
-        )
+        sharing = self.cpu.cores if count["y"] * count["x"] < self.cpu.cores else 1
+        block = min(max(self.cpu.vector_bytes, 8), math.ceil(count["c"] / sharing))
         yield Split(loop="c", inner="channel", by=block)
         yield from self._bind(y=count["y"], x=count["x"], c=count["c"] // block or 1)
         yield Reorder(loop="channel", inside="k")

@@ -60,7 +60,7 @@ def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
 
 def run_function(module: ModuleOp, function: FuncOp, inputs: Sequence[Array]) -> State:
     """The state after a run, which holds every value on the way."""
-    from rabbet.sim import buffers  # noqa: F401 (registers the lower levels, which import this module)
+    from rabbet.sim import buffers, loops  # noqa: F401 (registers the lower levels, which import this module)
 
     state = State(module, inputs)
     state.outputs += state.run(function.body.block, _checked(function, inputs) if function.args else ())

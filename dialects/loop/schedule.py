@@ -18,7 +18,7 @@ class Step(Record, frozen=True, kw_only=True, tag_field="do"):
     """Limits it to the loops that write this array."""
 
 
-class Split(Step, frozen=True, tag="split"):
+class Split(Step, frozen=True, kw_only=True, tag="split"):
     """`loop` counts blocks, and a new loop counts within each."""
 
     inner: str
@@ -27,23 +27,23 @@ class Split(Step, frozen=True, tag="split"):
     """The last block is cut short as it runs. Otherwise it gets a copy of the code, and counts stay fixed."""
 
 
-class Fuse(Step, frozen=True, tag="fuse"):
+class Fuse(Step, frozen=True, kw_only=True, tag="fuse"):
     """`loop` takes in the one loop that is its body."""
 
 
-class Reorder(Step, frozen=True, tag="reorder"):
+class Reorder(Step, frozen=True, kw_only=True, tag="reorder"):
     """`loop` moves to just inside another. What it passes on the way gets a loop of its own."""
 
     inside: str
 
 
-class Distribute(Step, frozen=True, tag="distribute"):
+class Distribute(Step, frozen=True, kw_only=True, tag="distribute"):
     """`loop` becomes two, of which the second starts with the first statement that writes an array."""
 
     at: str
 
 
-class CacheRead(Step, frozen=True, tag="cache_read"):
+class CacheRead(Step, frozen=True, kw_only=True, tag="cache_read"):
     """Each iteration first copies the box that it reads of an array, padding included, to a local one."""
 
     array: str
@@ -52,22 +52,22 @@ class CacheRead(Step, frozen=True, tag="cache_read"):
     """A wider type for the copy."""
 
 
-class CacheWrite(Step, frozen=True, tag="cache_write"):
+class CacheWrite(Step, frozen=True, kw_only=True, tag="cache_write"):
     """Each iteration works on a local copy of the one element that it writes of an array."""
 
     array: str
     into: str
 
 
-class Bind(Step, frozen=True, tag="bind"):
+class Bind(Step, frozen=True, kw_only=True, tag="bind"):
     """The cores share out the iterations."""
 
 
-class Unroll(Step, frozen=True, tag="unroll"):
+class Unroll(Step, frozen=True, kw_only=True, tag="unroll"):
     """The body is repeated for each iteration."""
 
 
-class Vectorize(Step, frozen=True, tag="vectorize"):
+class Vectorize(Step, frozen=True, kw_only=True, tag="vectorize"):
     """Iterations may run side by side, as the lanes of vectors."""
 
 

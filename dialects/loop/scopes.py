@@ -18,6 +18,7 @@ from rabbet.dialects.loop.expressions import (
     Real,
     all_of,
     apply,
+    variable,
 )
 from rabbet.dialects.loop.ops import ArrayOp, ForOp, KernelOp, ScalarOp
 
@@ -30,6 +31,8 @@ ANY = -(2**62), 2**62
 class Scope:
     arrays: dict[str, Declared] = field(default_factory=dict)
     ranges: dict[str, Range] = field(default_factory=dict)
+    stops: dict[str, Index] = field(default_factory=dict)
+    """For a loop whose count is `min(stop, constant)`, as after a split that clips."""
 
     @classmethod
     def at(cls, op: Operation) -> Scope:
@@ -55,9 +58,13 @@ class Scope:
             self.ranges[op.scalar.data.name] = op.scalar.data.low, op.scalar.data.high
         elif isinstance(op, ForOp):
             self.ranges[op.variable.data] = 0, max(self.range(op.count)[1] - 1, 0)
+            self.stops.pop(op.variable.data, None)
+            match op.count:
+                case Index([(Apply("min", (Index() as stop, Index(()))), 1)], 0):
+                    self.stops[op.variable.data] = stop
 
     def inside(self, op: Operation | None) -> Scope:
-        scope = Scope(dict(self.arrays), dict(self.ranges))
+        scope = Scope(dict(self.arrays), dict(self.ranges), dict(self.stops))
         scope.declare(op)
         return scope
 
@@ -67,7 +74,12 @@ class Scope:
                 return self.ranges[expr]
             case Index(terms, constant):
                 ends = [sorted(end * factor for end in self.range(atom)) for atom, factor in terms]
-                return constant + sum(low for low, _ in ends), constant + sum(high for _, high in ends)
+                low, high = (constant + sum(end[side] for end in ends) for side in (0, 1))
+                for atom, factor in terms:
+                    if isinstance(atom, str) and atom in self.stops and factor > 0:
+                        at_last = expr.plus(self.stops[atom].plus(-1).plus(variable(atom), -1), factor)
+                        high = min(high, self.range(at_last)[1])
+                return low, high
             case Apply("min" | "max" | "*" | "//" | "%" as function, (left, right)):
                 a, b = self.range(left), self.range(right)
                 if function == "*":

@@ -33,10 +33,10 @@ def string(text: str) -> str:
     )
 
 
-def comment(text: str) -> str:
-    """On one line, and with nothing that could end the comment or start another."""
-    plain = string(text)[1:-1].replace("*", "\\052")
-    return f"/* {plain if len(plain) < 3 * WIDTH else plain[: 3 * WIDTH] + '...'} */"
+def comment(text: str, longest: int = WIDTH - 10) -> str:
+    """On one line, with nothing that could end the comment, start another, or be taken for a hole."""
+    plain = string(text if len(text) <= longest else f"{text[: longest - 3]}...")[1:-1]
+    return "/* " + plain.replace("*", "\\052").replace("{", "\\173") + " */"
 
 
 def wrapped(line: str, depth: int) -> list[str]:

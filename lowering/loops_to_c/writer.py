@@ -62,7 +62,7 @@ class Writer(Speller):
         arguments |= {"packed": "const uint8_t *restrict "} if packed else {}
         arguments |= {scalar.name: "int32_t " for scalar in kernel.scalars()}
         shapes = " -> ".join("x".join(map(str, array.shape)) for array in (buffers[0], buffers[-1]))
-        self.lines = [comment(f"{layer_name(kernel)}: {shapes}")]
+        self.lines = [comment(f"{shapes}, first for {layer_name(kernel)}")]
         self._used = {element.array for element in accesses(kernel)}
         with self.block(
             f"LAYER {kernel.title}({', '.join(type + name for name, type in arguments.items())})"

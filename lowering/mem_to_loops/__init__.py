@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -42,16 +42,23 @@ def _lower(function: FuncOp) -> None:
                 (type_of(buffer).held, _in_place(op, buffer)) for buffer in (*op.inputs, op.destination)
             ]
             alike[op.definition, *geometry, extent(op.box)[-1:]].append(op)
-    for number, tiles in enumerate(alike.values()):
+    kernels: dict[tuple[Attribute, ...], KernelOp] = {}
+    for tiles in alike.values():
         first = tiles[0]
         nest = Nest(tiles, [_in_place(first, source) for source in first.inputs])
-        name = f"{nest.op.name.removeprefix('npu.')}_{number}"
-        kernel = KernelOp(name, build(nest.op, nest), nest.finished())
-        kernel.location = first.location
-        Rewriter.insert_op(kernel, InsertPoint.before(function))
+        made = KernelOp(
+            f"{nest.op.name.removeprefix('npu.')}_{len(kernels)}", build(nest.op, nest), nest.finished()
+        )
+        # Layers that differ only in their packed weights share a kernel.
+        kernel = kernels.setdefault(
+            tuple(value for op in made.body.walk() for value in op.properties.values()), made
+        )
+        if kernel is made:
+            kernel.location = first.location
+            Rewriter.insert_op(kernel, InsertPoint.before(function))
         for at, tile in enumerate(tiles):
             scalars = [values[at] for values in nest.scalars]
-            call = CallOp(name, [*tile.inputs, tile.destination, *tile.parameters], scalars)
+            call = CallOp(kernel.title, [*tile.inputs, tile.destination, *tile.parameters], scalars)
             call.location = tile.location
             Rewriter.replace_op(tile, call)
     for op in list(function.body.ops):

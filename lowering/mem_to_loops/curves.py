@@ -57,7 +57,8 @@ def interpolated(nest: Nest, entry: Callable[[Expr], Expr], codes: Expr) -> Expr
     """What a table of 513 entries makes of int16 codes."""
     codes = nest.let("code", codes)
     base = nest.let("base", entry((codes >> 7) + 256))
-    return base + apply("round_shift", (entry((codes >> 7) + 257) - base) * (codes & 127), 7)
+    slope = nest.let("slope", entry((codes >> 7) + 257) - base, "i16")  # it wraps, as TFLite's does
+    return nest.let("between", base + apply("round_shift", slope * (codes & 127), 7), "i16")
 
 
 def saturating_times(value: Expr, factor: int) -> Expr:

@@ -47,8 +47,12 @@ def rescale(nest: Nest, value: Expr, how: Rescaling, prefix: str = "", floored: 
     offset, nudge, drop = constants["offset"], constants["nudge"], constants["drop"]
     if how.form == Form.PRODUCT_WIDE:
         value = nest.let("exact", value, "i64")
-        half = apply("<<", apply("i64", 1), apply("max", shift - 1, 0)) * apply("<", 0, shift)
         negative = apply("<", apply("wide_shift", value, multiplier, offset, 63), 0)
+        if how.columns["drop"].min() < 0:  # toward zero; what that adds might itself not fit 64 bits
+            below = -apply("wide_shift", value, -apply("i64", multiplier), -apply("i64", offset), shift)
+            above = apply("wide_shift", value, multiplier, offset, shift)
+            return Bounded(apply("select", negative, below, above), how.bound)
+        half = apply("<<", apply("i64", 1), apply("max", shift - 1, 0)) * apply("<", 0, shift)
         addend = half + offset + nudge - apply("select", negative, drop, 0)
         return Bounded(apply("wide_shift", value, multiplier, addend, shift), how.bound)
     product = (apply("i64", value) if how.form == Form.PRODUCT_64 else value) * multiplier + offset

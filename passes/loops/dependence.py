@@ -21,14 +21,14 @@ class _Touch(NamedTuple):
     scope: Scope
 
 
-def require_independent(loop: ForOp, or_sums: bool = False) -> None:
+def require_independent(loop: ForOp, or_sums: bool = False, subject: str = "its iterations") -> None:
     """No iteration may touch an element that another writes. `or_sums` excuses sums of integers."""
     proof = _Proof(loop)
     touches = list(_touches(loop.body.ops, proof.scope))
     for array in sorted(writes(loop) - locals_in(loop)):
         own = [touch for touch in touches if touch.element.array == array]
         safe = proof.are_disjoint(own) or (or_sums and proof.is_integer_sum(array))
-        check(safe, f"its iterations may touch the same element of {array}")
+        check(safe, f"{subject} may touch the same element of {array}")
 
 
 def _touches(ops: Iterable[Operation], scope: Scope) -> Iterator[_Touch]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
 
 from xdsl.ir import Operation
@@ -28,13 +28,28 @@ def apply_step(step: Step, loop: ForOp) -> None:
     raise NotImplementedError
 
 
+def statements_in(op: Operation) -> list[Statement]:
+    """In order, with `op` itself. It is several times quicker than `walk`."""
+    found: list[Statement] = [op] if isinstance(op, Statement) else []
+    for region in op.regions:
+        inner = region.first_block.first_op if region.first_block else None
+        while inner is not None:
+            found += statements_in(inner)
+            inner = inner.next_op
+    return found
+
+
 def loops_in(op: Operation, name: str | None = None) -> list[ForOp]:
     """From the outermost inward, with `op` itself."""
-    return [found for found in op.walk() if isinstance(found, ForOp) and name in (None, found.variable.data)]
+    return [
+        found
+        for found in statements_in(op)
+        if isinstance(found, ForOp) and name in (None, found.variable.data)
+    ]
 
 
 def stores_in(op: Operation) -> list[StoreOp]:
-    return [found for found in op.walk() if isinstance(found, StoreOp)]
+    return [found for found in statements_in(op) if isinstance(found, StoreOp)]
 
 
 def writes(op: Operation) -> set[str]:
@@ -42,11 +57,7 @@ def writes(op: Operation) -> set[str]:
 
 
 def locals_in(op: Operation) -> set[str]:
-    return {found.array.name for found in op.walk() if isinstance(found, ArrayOp)}
-
-
-def statements_in(op: Operation) -> Iterator[Statement]:
-    return (found for found in op.walk() if isinstance(found, Statement))
+    return {found.array.name for found in statements_in(op) if isinstance(found, ArrayOp)}
 
 
 def accesses(op: Operation, array: str | None = None) -> list[Load]:
@@ -60,7 +71,7 @@ def accesses(op: Operation, array: str | None = None) -> list[Load]:
 def rewrite(ops: Iterable[Operation], values: Mapping[str, Index], change: Change | None = None) -> None:
     """In place, with values for some variables and `change` applied to loads and functions."""
     for op in ops:
-        for statement in op.walk():
+        for statement in statements_in(op):
             for key, held in statement.properties.items():
                 if isinstance(held, ExprAttr):
                     statement.properties[key] = ExprAttr(rewritten(held.data, values, change))

@@ -40,13 +40,12 @@ def enclosing_loops(op: Operation) -> list[ForOp]:
 @apply_step.register
 def bind(step: Bind, loop: ForOp) -> None:
     """Every core runs the whole kernel with its own local arrays, but only its share of this loop."""
-    others = [*enclosing_loops(loop), *loops_in(loop)]
-    check(
-        not any(other.cores or other.vector for other in others[: len(enclosing_loops(loop))]),
-        "a loop around it is marked",
-    )
+    around = enclosing_loops(loop)
+    check(not any(other.cores or other.vector for other in around), "a loop around it is marked")
     check(not any(other.cores for other in loops_in(loop)), "it is bound already, or holds a loop that is")
     require_independent(loop)
+    for other in around:  # one core may be an iteration ahead of another
+        require_independent(other, subject=f"the iterations of {other.variable.data} around it")
     arrays = Scope.at(loop).arrays
     for array in sorted(writes(loop) - locals_in(loop)):
         check(arrays[array].place != Place.LOCAL, f"each core would fill only part of its own {array}")
@@ -55,13 +54,10 @@ def bind(step: Bind, loop: ForOp) -> None:
 
 def require_all_or_nothing_bound(kernel: KernelOp) -> None:
     """Cores do not wait for each other, so each element of the output must be one core's alone."""
-    stores = [store for store in stores_in(kernel) if store.element.array in _outputs(kernel)]
+    outputs = {array.name for array in kernel.arrays(Place.OUTPUT)}
+    stores = [store for store in stores_in(kernel) if store.element.array in outputs]
     bound = {any(loop.cores for loop in enclosing_loops(store)) for store in stores}
     check(len(bound) < 2, "only some stores to the output are in a bound loop")
-
-
-def _outputs(kernel: KernelOp) -> set[str]:
-    return {array.name for array in kernel.arrays(Place.OUTPUT)}
 
 
 @apply_step.register
@@ -92,7 +88,6 @@ def _inline(loop: Operation, statements: Iterable[Operation]) -> None:
     firsts: dict[str, ArrayOp] = {}
     for op in list(block.ops):
         if isinstance(op, ArrayOp) and (first := firsts.setdefault(op.array.name, op)) is not op:
-            check(first.array.type == op.array.type, f"two arrays are named {op.array.name}")
             first.declared = max(first.declared, op.declared, key=lambda declared: declared.data.size)
             block.erase_op(op)
 

@@ -32,7 +32,7 @@ class Rescaling(NamedTuple):
 
     @classmethod
     def of(cls, scaling: Scaling, bound: int | Array, added: tuple[int, ...] = ()) -> Rescaling:
-        """For values no larger than `bound`, which may differ by channel. Python's integers cannot overflow."""
+        """For values up to `bound` in size, or one for each channel. Python's integers cannot overflow."""
         shifts = np.array(scaling.shifts, object)
         multipliers = np.array(scaling.multipliers, object) << np.maximum(-shifts, 0)
         shifts = np.maximum(shifts, 0)
