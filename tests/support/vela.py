@@ -25,8 +25,8 @@ def compile_all(models, target, *options):
         if "u65" in target
         else ["Ethos_U55_High_End_Embedded", "Shared_Sram"]
     )
-    flags = ["--config", "Arm/vela.ini", "--accelerator-config", target, *options]
-    flags += ["--system-config", system[0], "--memory-mode", system[1]]
+    flags = ["--config", "Arm/vela.ini", "--accelerator-config", target]
+    flags += ["--system-config", system[0], "--memory-mode", system[1], *options]
     with tempfile.TemporaryDirectory() as folder:
         for index, model in enumerate(models):
             Path(folder, f"{index}.tflite").write_bytes(model)
