@@ -60,6 +60,8 @@ class _Lowering:
         self.sections = cache(self._sections)
 
     def run(self) -> None:
+        if self.target.accelerator is None:
+            raise RabbetError(f"{self.target.name} has no Ethos-U; its pipeline is npu-to-c")
         if not any(isinstance(op, PoolOp) and op.pool.data.memory == Memory.TABLES for op in self.block.ops):
             raise RabbetError("the copies are not planned; run insert-dma first")
         runs: list[list[ComputeOp | StartOp]] = [[]]

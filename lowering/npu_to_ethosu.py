@@ -22,6 +22,7 @@ from rabbet.passes.applied import was_applied
 from rabbet.passes.apply_schedule import ApplySchedule
 from rabbet.passes.attach_target import AttachTarget
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.check_accumulators import CheckAccumulators
 from rabbet.passes.choose_schedule import ChooseSchedule
 from rabbet.passes.drop_repeated_writes import DropRepeatedWrites
 from rabbet.passes.form_layers import FormLayers
@@ -64,6 +65,7 @@ class NpuToEthosu(ModulePass):
         )
         stages = [
             (CanonicalizeNpu(), False),
+            (CheckAccumulators(), False),
             *marked(module, TrimWindows(), PruneChannels(CHANNELS_AT_ONCE)),
             *self.to_layers(module),
             *marked(module, OrderLayers()),

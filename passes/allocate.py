@@ -18,6 +18,7 @@ from rabbet.dialects.mem.ops import ConstantOp
 from rabbet.dialects.mem.pools import PoolOp, lifetimes_in
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
 from rabbet.passes.allocation.placement import Placement
 from rabbet.targets.description import Target, target_of
 
@@ -55,6 +56,8 @@ def _allocate(function: FuncOp, target: Target) -> None:
             raise placement.too_large(
                 budget, placement.size, [layer_name(buffer) for buffer in buffers], "this schedule"
             )
+        if placement.size >= 2**31:
+            raise RabbetError(f"the tensors take {placement.size:,} bytes at once; offsets have 31 bits")
         for buffer, offset in zip(buffers, placement.offsets, strict=True):
             buffer.place(offset)
         pools.append(

@@ -9,11 +9,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
+from rabbet.passes.levels import tensor_functions
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.passes.scheduling.search import Search
-from rabbet.targets.description import target_of
+from rabbet.passes.scheduling.trial import Trial
+from rabbet.targets.description import Target, target_of
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,20 @@ class ChooseSchedule(ModulePass):
     max_cycles: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_of(op)
+        for function in tensor_functions(op):
+            graph = Graph(function)
+            trial = self.choose(graph, target)
+            graph.annotate(trial.plans, trial.sram)
+
+    def choose(self, graph: Graph, target: Target) -> Trial:
         if self.optimize not in ("speed", "memory"):
             raise RabbetError(f"optimize is speed or memory, not {self.optimize!r}")
-        target = target_of(op)
-        for function in functions(op):
-            graph = Graph(function)
-            search = Search(graph, target)
-            if self.optimize == "speed":
-                trial = search.fastest(target.sram)
-            else:
-                trial = search.smallest(self.max_cycles or math.inf)
-                if target.sram and trial.sram > target.sram:
-                    subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
-                    raise trial.placement.too_large(target.sram, trial.sram, trial.names, subject)
-            graph.annotate(trial.plans, trial.sram)
+        search = Search(graph, target)
+        if self.optimize == "speed":
+            return search.fastest(target.sram)
+        trial = search.smallest(self.max_cycles or math.inf)
+        if target.sram and trial.sram > target.sram:
+            subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
+            raise trial.placement.too_large(target.sram, trial.sram, trial.names, subject)
+        return trial

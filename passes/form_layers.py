@@ -18,11 +18,12 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_location
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
 from rabbet.dialects.npu.opaque import OpaqueOp
-from rabbet.dialects.npu.signature import functions, input_ports, output_ports
+from rabbet.dialects.npu.signature import input_ports, output_ports
 from rabbet.dialects.npu.types import dtype_of, element_of, is_float, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.micro import why_not
 from rabbet.passes.legalize_ethosu.movement import as_map
+from rabbet.passes.levels import tensor_functions
 from rabbet.passes.rebuilding import users
 from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
 from rabbet.targets.ethosu.limits import ERROR_STEPS
@@ -37,7 +38,7 @@ class FormLayers(ModulePass):
     name = "form-layers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
+        for function in tensor_functions(op):
             block = function.body.block
             for operator in reversed(list(block.ops)):
                 if isinstance(operator, NpuOp) and not operator.result.first_use:

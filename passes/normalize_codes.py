@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from rabbet.dialects.npu.types import Quantization, QuantizedType, element_of, q
 from rabbet.passes.rebuilding import rebuilt
 
 
-@cache
+@lru_cache(maxsize=1024)
 def normal_form(element: Attribute) -> QuantizedType | None:
     """The type to use instead, if any."""
     if not isinstance(element, QuantizedType) or (q := element.data).storage.itemsize > 2:

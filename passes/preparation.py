@@ -15,6 +15,7 @@ from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.dialects.npu.types import is_float
 from rabbet.dialects.npu.windows import WeightedOp
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.canonicalize_npu import CanonicalizeNpu
 from rabbet.passes.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
@@ -24,10 +25,18 @@ from rabbet.passes.state import CarryState, QuantizeState
 
 def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
     """The model with the recipe's shapes, cut, state and layout, and its own types."""
+    try:
+        return _import(source, recipe)
+    except RabbetError as error:
+        error.location = error.location or (str(source) if isinstance(source, Path) else None)
+        raise
+
+
+def _import(source: Path | bytes, recipe: Recipe) -> ModuleOp:
     inputs, outputs = (tuple(pair[side] for pair in recipe.state) for side in range(2))
     ends = [CarryState(inputs, outputs)] * bool(recipe.state) + [NhwcEnds()] * recipe.nhwc
     if is_tflite(source):
-        data = source.read_bytes() if isinstance(source, Path) else source
+        data = read_file(source) if isinstance(source, Path) else source
         module = import_edited(data, dict(recipe.shapes), recipe.cut)
         record_names(module)
         return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)

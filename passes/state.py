@@ -7,6 +7,7 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -71,7 +72,11 @@ class QuantizeState(ModulePass):
     name = "quantize-state"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main = functions(op)[0]
+        for main in functions(op):
+            self._quantize(main)
+        apply_patterns(op)
+
+    def _quantize(self, main: FuncOp) -> None:
         for index, port in enumerate(input_ports(main)):
             readers = users(main.args[index])
             types = {reader.results[0].type if is_quantize(reader) else None for reader in readers}
@@ -87,4 +92,3 @@ class QuantizeState(ModulePass):
                 latest = convert.result
             results[position] = latest
             set_results(main, results)
-        apply_patterns(op)

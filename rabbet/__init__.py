@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from rabbet.api.assembling import assemble, disassemble
     from rabbet.api.builds import trace
     from rabbet.api.compiling import Compiled, compile
+    from rabbet.api.estimating import Estimate, estimate
     from rabbet.api.pareto import Point, pareto
+    from rabbet.api.pipelines import transform
     from rabbet.api.running import Result, run
     from rabbet.api.traces import compare_traces, read_trace, trace_tables
     from rabbet.errors import RabbetError
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Banked",
     "Compiled",
+    "Estimate",
     "Point",
     "RabbetError",
     "Result",
@@ -30,17 +33,20 @@ __all__ = [
     "compare_traces",
     "compile",
     "disassemble",
+    "estimate",
     "pareto",
     "read_trace",
     "report",
     "run",
     "trace",
     "trace_tables",
+    "transform",
 ]
 
 _MODULES = {
     "Banked": "tools.banking.api",
     "Compiled": "api.compiling",
+    "Estimate": "api.estimating",
     "Point": "api.pareto",
     "RabbetError": "errors",
     "Result": "api.running",
@@ -50,12 +56,14 @@ _MODULES = {
     "compare_traces": "api.traces",
     "compile": "api.compiling",
     "disassemble": "api.assembling",
+    "estimate": "api.estimating",
     "pareto": "api.pareto",
     "read_trace": "api.traces",
     "report": "tools.report.page",
     "run": "api.running",
     "trace": "api.builds",
     "trace_tables": "api.traces",
+    "transform": "api.pipelines",
 }
 
 

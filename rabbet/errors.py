@@ -1,15 +1,36 @@
-"""The one exception that rabbet raises on purpose."""
+"""The one family of exceptions that rabbet raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from xdsl.utils.exceptions import DiagnosticException
 
 
 class RabbetError(DiagnosticException):
-    """A refusal in the user's words: the layer, the rule, the value and the way out."""
+    """A refusal in the user's words: the layer, the rule, the value and the way out.
 
-    def __init__(self, message: str, layer: str | None = None) -> None:
+    `layer` is the model's name for it. `location` is a file, followed by `:line:column` in text.
+    """
+
+    def __init__(self, message: str, layer: str | None = None, location: str | None = None) -> None:
         super().__init__(message, layer)
-        self.message = message
-        self.layer = layer
+        self.message, self.layer, self.location = message, layer, location
 
     def __str__(self) -> str:
-        return f"layer {self.layer!r}: {self.message}" if self.layer else self.message
+        return ": ".join(filter(None, (self.location, self.layer and f"layer {self.layer!r}", self.message)))
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Brings what the file system and xDSL's verifiers refuse into the family. Also a decorator."""
+    try:
+        yield
+    except OSError as error:
+        location = str(error.filename) if error.filename else None
+        raise RabbetError(error.strerror or str(error), location=location) from error
+    except RabbetError:
+        raise
+    except DiagnosticException as error:
+        raise RabbetError(str(error)) from error

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError
+from rabbet.tools.exits import exit_status
 from rabbet.tools.vela.flags import speaks_vela
 
 COMMANDS = {
@@ -33,19 +32,7 @@ def run() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
-        return 1
-    except (RabbetError, OSError) as error:
-        message = (
-            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        )
-        print(f"rabbet: {message}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return exit_status("rabbet", lambda: _dispatch(sys.argv[1:] if argv is None else argv))
 
 
 def _dispatch(argv: Sequence[str]) -> int:

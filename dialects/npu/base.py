@@ -32,6 +32,7 @@ from xdsl.utils.exceptions import VerifyException
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
 from rabbet.dialects.npu.arithmetic import Rounding as Rounding
 from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
+from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.types import (
     Array,
     dtype_of,
@@ -144,6 +145,7 @@ class NpuOp(IRDLOperation):
         for value in (*self.operands, self.result):
             shape, q = shape_of(value), quantization_of(value)
             require(min(shape, default=1) > 0, f"every size must be known and positive, not {list(shape)}")
+            require_size(shape)
             if q.axis is not None:
                 require(value in self.per_channel_values(), "only weights may have a scale per channel here")
                 fits = 0 <= q.axis < len(shape) and shape[q.axis] == len(q.scales)

@@ -9,6 +9,7 @@ from xdsl.irdl import irdl_attr_definition
 
 from rabbet.dialects.boxes import Box, Reach, Shape
 from rabbet.dialects.npu.base import require
+from rabbet.dialects.npu.capacity import MOST_WINDOW, require_size
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record, RecordAttr
 
@@ -26,10 +27,9 @@ class Window(Record, frozen=True):
         return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def result_shape(self, shape: Shape, channels: int) -> Shape:
-        height, width = (
-            (shape[1 + axis] + self.pad[axis] + self.pad[2 + axis] - self.span(axis)) // self.stride[axis] + 1
-            for axis in range(2)
-        )
+        padded = [shape[1 + axis] + self.pad[axis] + self.pad[2 + axis] for axis in range(2)]
+        require_size((shape[0], *padded, shape[3]))
+        height, width = ((padded[axis] - self.span(axis)) // self.stride[axis] + 1 for axis in range(2))
         return shape[0], height, width, channels
 
     def reach(self, channels: Reach) -> tuple[Reach, ...]:
@@ -65,6 +65,8 @@ class Window(Record, frozen=True):
         for name, pair in (("size", self.size), ("stride", self.stride), ("dilation", self.dilation)):
             require(min(pair) > 0, f"the window's {name} must be positive, not {list(pair)}")
         require(may_crop or min(self.pad) >= 0, f"padding must not be negative, as in {list(self.pad)}")
+        largest = max(self.span(0), self.span(1), *self.stride, *self.dilation, *map(abs, self.pad))
+        require(largest <= MOST_WINDOW, f"a window's figures may be up to {MOST_WINDOW:,}, not {largest:,}")
 
 
 @irdl_attr_definition

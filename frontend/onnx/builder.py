@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import f32
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, layer_location
+from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, Activation, AddOp, BinaryOp, ConvertOp, Curve, MulOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, shape_of
 from rabbet.dialects.npu.windows import FullyConnectedOp
 from rabbet.errors import RabbetError
+from rabbet.frontend.appender import Appender
 
 Tensor = SSAValue | Array
 """What an ONNX name stands for: a value of the program, or an array known at compile time."""
@@ -39,14 +40,11 @@ def shape(tensor: Tensor) -> Shape:
 
 @dataclass
 class Builder:
-    block: Block
+    appender: Appender
     layer: str
 
     def emit(self, op: NpuOp) -> SSAValue:
-        op.location = layer_location(self.layer)
-        op.verify_()
-        self.block.add_op(op)
-        return op.result
+        return self.appender.add(op, self.layer)
 
     def value(self, tensor: Tensor | float) -> SSAValue:
         if isinstance(tensor, SSAValue):

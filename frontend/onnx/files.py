@@ -11,6 +11,7 @@ from onnx.checker import ValidationError
 from onnx.inliner import inline_local_functions
 
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file, require_contents
 
 Source = Path | bytes | onnx.ModelProto
 OLDEST_OPSET = 7
@@ -20,10 +21,7 @@ OLDEST_OPSET = 7
 def read_model(source: Source) -> onnx.ModelProto:
     """The model with its external data loaded and its local functions inlined."""
     if isinstance(source, Path):
-        try:
-            model = _parse(source.read_bytes())
-        except OSError as error:
-            raise RabbetError(f"cannot read {source}: {error.strerror}") from error
+        model = _parse(read_file(source))
         _load_external_data(model, source.parent)
     else:
         model = _parse(source) if isinstance(source, bytes) else source
@@ -45,10 +43,7 @@ def opsets(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
-    if not data:
-        raise RabbetError("the model file is empty; export or download it again")
-    if data.startswith(b"version https://git-lfs"):
-        raise RabbetError("the file is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
+    require_contents(data)
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError as error:

@@ -9,14 +9,19 @@ from typing import cast
 import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu.base import require
+from rabbet.dialects.npu.capacity import MOST_AXES, require_size
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import Array, plain_type, quantized, tensor_type
 from rabbet.errors import RabbetError
+from rabbet.frontend.appender import Appender
 from rabbet.frontend.onnx.builder import STORABLE, Builder, Tensor, Unsupported, refuse_unless
 from rabbet.frontend.onnx.files import Source, opsets, read_model
 from rabbet.frontend.onnx.graph import (
@@ -30,9 +35,12 @@ from rabbet.frontend.onnx.graph import (
 from rabbet.frontend.onnx.node import IMPORTS, Node
 from rabbet.frontend.onnx.operators.quantization import code_type
 from rabbet.frontend.onnx.qoperator import FORMS, expand_qoperator, operator_name
+from rabbet.frontend.plugins import with_plugins
 
 _NEVER_FOLDED = ("DequantizeLinear", "Random", "Bernoulli", "Multinomial", "Dropout")
 """Weights must keep their codes, and chance is no constant."""
+SMALL = 2 * MOST_AXES
+"""The values of a larger constant say nothing of a shape."""
 _OTHER_DOMAINS = {
     "com.microsoft": ("QuantizeLinear", "DequantizeLinear", "Gelu"),
     "PACTOps": ("RequantShift",),
@@ -63,12 +71,14 @@ class _Importer:
         self.nodes = [plain for node in needed for plain in expand_qoperator(node)]
         self.read = {*self.outputs, *(name for node in self.nodes for name in node.input)}
         self.operators = {node.op_type for node in self.nodes}
-        self.block = Block()
+        self.appender = Appender()
+        self.block = self.appender.block
         self.tensors: dict[str, Tensor] = {}
 
     def run(self, shapes: Mapping[str, Shape | None]) -> ModuleOp:
         for tensor in self.graph.initializer:
             with _blaming(tensor.name, "the initialiser"):
+                require_size(tensor.dims)
                 self.tensors[tensor.name] = numpy_helper.to_array(tensor)
         # Scales come first, because an integer input takes its type from the node that dequantises it.
         self.nodes = [node for node in self.nodes if not self.fold(node)]
@@ -81,7 +91,7 @@ class _Importer:
         results = []
         for name in self.outputs:
             with _blaming(name, "the output"):
-                results.append(Builder(self.block, name).value(self.tensors[name]))
+                results.append(Builder(self.appender, name).value(self.tensors[name]))
         ports = [Port(input.name) for input in inputs], [Port(name) for name in self.outputs]
         return model_module(self.block, results, *ports)
 
@@ -94,6 +104,9 @@ class _Importer:
             raise RabbetError(
                 f"input {name!r} has {describe_shape(input)}; give its sizes with --input-shape {name}=1,..."
             )
+        with _blaming(name, "the input"):
+            require_size(shape)
+            require(all(shape), f"every size must be positive, not {list(shape)}")
         element = self.meaning_of_codes(name, dtype, shape) if dtype.kind in "iu" else None
         argument_type = tensor_type(shape, element or plain_type(dtype))
         self.tensors[name] = self.block.insert_arg(argument_type, len(self.block.args))
@@ -117,7 +130,7 @@ class _Importer:
 
     def node(self, proto: NodeProto) -> Node:
         inputs = [self.tensors.get(name) for name in proto.input]
-        return Node(self.block, node_name(proto), proto, inputs, self.opsets.get("", 0), self.operators)
+        return Node(self.appender, node_name(proto), proto, inputs, self.opsets.get("", 0), self.operators)
 
     def fold(self, node: NodeProto) -> bool:
         """Computes a node now if all that it reads is constant."""
@@ -135,6 +148,7 @@ class _Importer:
             else:
                 from onnx.reference import ReferenceEvaluator  # slow to load, and many models need none
 
+                _require_modest_results(node, cast(dict[str, Array], feeds), self.opsets)
                 inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
                 outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
                 alone = helper.make_graph([node], "constant", inputs, outputs)
@@ -143,23 +157,37 @@ class _Importer:
         return True
 
     def convert(self, proto: NodeProto) -> None:
-        standard = proto.domain in ("", "ai.onnx")
-        known = standard or proto.op_type in _OTHER_DOMAINS.get(proto.domain, ())
+        known = proto.domain in ("", "ai.onnx") or proto.op_type in _OTHER_DOMAINS.get(proto.domain, ())
         if proto.op_type.startswith("DynamicQuantize"):
             message = "it finds its scale at run time; compile the float model with --calibrate instead"
             raise RabbetError(f"{proto.op_type} is not supported: {message}", node_name(proto))
-        if not known or proto.op_type not in IMPORTS:
-            operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+        operator = proto.op_type if known else f"{proto.domain}.{proto.op_type}"
+        importer = IMPORTS.get(operator) or with_plugins(IMPORTS).get(operator)
+        if importer is None:
             raise RabbetError(f"{operator} is not supported; {_WAY_OUT}", node_name(proto))
         with _blaming(node_name(proto), operator_name(proto)):
             node = self.node(proto)
-            results = IMPORTS[proto.op_type](node)
+            results = importer(node)
             results = [results] if isinstance(results, SSAValue | np.ndarray) else results
             for name, value in node.unread.items():
                 raise Unsupported(f"{name} = {value!r}")
             for name in filter(None, proto.output[len(results) :]):
                 refuse_unless(name not in self.read, f"the extra output {name!r}")
             self.tensors.update((name, new) for name, new in zip(proto.output, results, strict=False) if name)
+
+
+def _require_modest_results(node: NodeProto, feeds: Mapping[str, Array], opsets: Mapping[str, int]) -> None:
+    """A few bytes of Range, Expand or ConstantOfShape can ask for all the memory there is."""
+    given = [numpy_helper.from_array(array, name) for name, array in feeds.items() if array.size <= SMALL]
+    large = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in feeds.items()
+        if array.size > SMALL
+    ]
+    graph = helper.make_graph([node], "constant", large, [], given)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
+    for result in onnx.shape_inference.infer_shapes(model).graph.value_info:
+        require_size([dim.dim_value for dim in result.type.tensor_type.shape.dim])
 
 
 _WAY_OUT = "replace it in the model, or end the model before it with --cut"
@@ -172,6 +200,15 @@ def _blaming(layer: str, subject: str) -> Iterator[None]:
         yield
     except Unsupported as error:
         raise RabbetError(f"{subject} with {error.message} is not supported; {_WAY_OUT}", layer) from error
-    except (VerifyException, ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
+    except (
+        VerifyException,
+        InferenceError,
+        ValidationError,
+        ValueError,
+        LookupError,
+        TypeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
         advice = "check the input shapes, or export the model again"
         raise RabbetError(f"{subject} does not fit its inputs: {error}; {advice}", layer) from error

@@ -13,6 +13,7 @@ from rabbet.dialects.npu.base import ConstOp, require
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.errors import RabbetError
+from rabbet.frontend.plugins import with_plugins
 from rabbet.frontend.tflite import arithmetic, movement, recurrent, windows  # noqa: F401 (they fill IMPORTERS)
 from rabbet.frontend.tflite.model import Model, Tensor
 from rabbet.frontend.tflite.node import IMPORTERS, Graph, Node, Unmodelled
@@ -76,8 +77,14 @@ def _import_node(node: Node) -> None:
     try:
         if again := [tensor for tensor in node.operator.outputs if tensor in node.graph.values]:
             raise RabbetError(f"tensor {node.graph.model.tensors[again[0]].name!r} is written twice")
+        key = (
+            f"CUSTOM {node.operator.custom_code}"
+            if node.operator.builtin == "CUSTOM"
+            else node.operator.builtin
+        )
+        importer = IMPORTERS.get(key) or with_plugins(IMPORTERS).get(key, opaque)
         try:
-            results = _as_declared(node, IMPORTERS.get(node.operator.builtin, opaque)(node))
+            results = _as_declared(node, importer(node))
         except Unmodelled:
             while (op := block.last_op) is not None and op is not last_before:
                 block.erase_op(op)

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.arithmetic import UNIT, quantize
-from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, constant_of, layer_location, require
+from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, constant_of, require
+from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, shape_of
 from rabbet.errors import RabbetError
+from rabbet.frontend.appender import Appender
 from rabbet.frontend.tflite.model import ABSENT, Model, Operator, Tensor
 
 ACTIVATION_RANGES: dict[int, tuple[float | None, float | None]] = {
@@ -42,7 +45,7 @@ class Graph:
     """A model, part of the way through its import."""
 
     model: Model
-    block: Block = field(default_factory=Block)
+    appender: Appender = field(default_factory=Appender)
     values: dict[int, SSAValue] = field(default_factory=dict)
     """By tensor index."""
     states: dict[str, tuple[SSAValue, SSAValue]] = field(default_factory=dict)
@@ -50,11 +53,19 @@ class Graph:
     handles: dict[int, str] = field(default_factory=dict)
     """The names of resource variables, by the index of a tensor that refers to one."""
 
+    @property
+    def block(self) -> Block:
+        return self.appender.block
+
     def tensor(self, index: int) -> Tensor:
         """A tensor that the `npu` dialect can describe."""
         tensor = self.model.tensors[index]
         if isinstance(tensor.element, str):
             raise RabbetError(f"tensor {tensor.name!r} holds {tensor.element}, which rabbet does not support")
+        try:
+            require_size(tensor.shape)
+        except VerifyException as error:
+            raise RabbetError(f"tensor {tensor.name!r} is too large: {error}") from None
         return tensor
 
     def value(self, index: int) -> SSAValue:
@@ -86,10 +97,7 @@ class Graph:
         self.states[name] = self.states[name][0], value
 
     def add(self, op: NpuOp, layer: str) -> SSAValue:
-        op.location = layer_location(layer)
-        op.verify_()
-        self.block.add_op(op)
-        return op.result
+        return self.appender.add(op, layer)
 
 
 @dataclass
@@ -150,6 +158,7 @@ class Node:
         return self.graph.add(op, self.name)
 
     def filled(self, shape: Shape, value: Any, element: Attribute) -> SSAValue:
+        require_size(shape)
         return self.add(ConstOp(np.full(shape, value), element))
 
     def reshape(self, value: SSAValue, shape: Sequence[int]) -> SSAValue:

@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.npu.types import Array, plain_type, quantized
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import require_contents
 from rabbet.frontend.tflite.model import ABSENT, Model, Operator, Tensor
 from rabbet.frontend.tflite.schema import BUILTINS, DTYPES, TABLES, TENSOR_TYPES, read_options
 
@@ -20,10 +21,7 @@ DAMAGED = "the TFLite file is truncated or damaged"
 
 
 def read_model(data: bytes) -> Model:
-    if not data:
-        raise RabbetError("the model file is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise RabbetError("the file is a Git LFS pointer, not the model; fetch that with `git lfs pull`")
+    require_contents(data)
     if data[4:8] != b"TFL3":
         raise RabbetError("the file is not a TFLite model: it lacks the identifier TFL3")
     try:

@@ -27,6 +27,9 @@ from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
 from rabbet.targets.ethosu.limits import CPU_REASON, ERROR_STEPS, KERNEL_LIMITS, Limit, complaint, exact_form
 from rabbet.targets.ethosu.preconditions import PRECONDITIONS
 
+MOST_PIECES = 4096
+"""Each is scheduled as a layer, and costs commands in flash."""
+
 Rewrite = Callable[[Any, "Emitter"], SSAValue | None]
 
 
@@ -74,6 +77,10 @@ class Emitter:
             raise
         if value is None:
             self.ops.append(op)
+            if len(self.ops) > MOST_PIECES:
+                raise BeyondLimits(
+                    f"an operator may be split into {MOST_PIECES:,} pieces, and this takes more"
+                )
             return op.result
         op.erase()
         return value

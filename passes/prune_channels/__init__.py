@@ -22,11 +22,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from rabbet.dialects.npu.arithmetic import along_axis
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, constant_of
-from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, element_of, quantization_of, quantized, shape_of, tensor_type
 from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.applied import note_applied
+from rabbet.passes.levels import tensor_functions
 from rabbet.passes.prune_channels.flow import carried_operands
 from rabbet.passes.prune_channels.lanes import kept_channels
 from rabbet.passes.prune_channels.needs import Folded, Needs
@@ -43,7 +43,7 @@ class PruneChannels(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.multiple < 1:
             raise RabbetError(f"the multiple of channels must be positive, not {self.multiple}")
-        for function in functions(op):
+        for function in tensor_functions(op):
             _prune(function.body.block, self.multiple)
         note_applied(op, self)
 

@@ -56,6 +56,12 @@ class Trial:
         return max(self.goal, round_up(self.placement.size, ALIGNMENT))
 
     @property
+    def used(self) -> int:
+        """As much of `sram` as the tensors and the copies reach."""
+        copies = (copy for copy in self._played[0] if copy.memory == self.target.budgeted)
+        return max([self.placement.size, *(copy.offset + copy.parameter.size for copy in copies)])
+
+    @property
     def steps(self) -> int:
         return len(self._unrolled.steps)
 

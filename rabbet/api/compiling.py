@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import StringIO
 from os import PathLike
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
@@ -21,7 +22,7 @@ from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import DefineOp, StorageOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.apply_schedule import ApplySchedule
@@ -114,6 +115,7 @@ class Compiled:
         Printer(text, print_debuginfo=True).print_op(self.module)
         return text.getvalue() + "\n"
 
+    @refusing()
     def c_files(self, prefix: str = "model", **options: object) -> dict[str, str]:
         """The model as C, by file name. `prefix` starts its public symbols; `options` are the target's."""
         from rabbet.lowering.loops_to_c import emit_c  # a .tflite needs neither
@@ -123,6 +125,10 @@ class Compiled:
         if self.target.accelerator:
             NpuToC().apply(Context(), module := module.clone())
         return emit_c(module, prefix, options)
+
+    def __reduce__(self) -> tuple[Callable[..., Compiled], tuple[object, ...]]:
+        """IR goes to another process as text, since pickle would recurse once for each operation."""
+        return _restore, (self.data, self.ir(), self.schedule, self.approximations, self.quantization_errors)
 
     def _used(self, memory: Memory) -> int:
         buffers = [
@@ -134,6 +140,13 @@ class Compiled:
         return max(ends, default=0)
 
 
+def _restore(data: bytes, ir: str, *rest: Any) -> Compiled:
+    from rabbet.frontend.mlir import parse_ir
+
+    return Compiled(data, parse_ir(ir.encode(), "pickled IR"), *rest)
+
+
+@refusing()
 def compile(
     model: Model,
     target: TargetChoice = None,

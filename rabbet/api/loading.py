@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict, Unpack, runtime_checkable
 
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
@@ -13,14 +13,23 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file
 from rabbet.passes.preparation import replay
 from rabbet.targets.description import Target, attach, load_target, target_of
 
 if TYPE_CHECKING:
     from rabbet.passes.quantize.calibration import LayerError
 
-Model = str | PathLike[str] | bytes | ModuleOp
-"""A .tflite, .onnx or .mlir file, the bytes of a TFLite or ONNX model, or IR from any stage."""
+
+@runtime_checkable
+class OnnxModel(Protocol):
+    """An `onnx.ModelProto`. That package is too slow to import for the sake of a type."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+Model = str | PathLike[str] | bytes | OnnxModel | ModuleOp
+"""A .tflite, .onnx or .mlir file, the bytes of a TFLite or ONNX model, an ONNX model, or IR of any stage."""
 TargetChoice = str | PathLike[str] | Target | None
 """A built-in name, a TOML file or a description. None keeps the target that IR already has."""
 
@@ -58,6 +67,7 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
         state=tuple(options.get("state", {}).items()),
     )
     calibration = options.get("calibrate")
+    model = model.SerializeToString() if isinstance(model, OnnxModel) else model
     loaded = _read(
         model if isinstance(model, bytes | ModuleOp) else Path(model),
         recipe,
@@ -76,15 +86,17 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
 
 def _read(model: Path | bytes | ModuleOp, recipe: Recipe, calibration: Path | None) -> Loaded:
     if isinstance(model, ModuleOp) or (isinstance(model, Path) and model.suffix.lower() == ".mlir"):
-        from rabbet.frontend.mlir import parse_ir
+        from rabbet.frontend.mlir import parse_ir, reading_ir, verify_model
 
         if calibration or recipe != Recipe():
             raise RabbetError(
                 "shapes, cuts, types and calibration apply to a .tflite or .onnx model, not to IR"
             )
-        return Loaded(
-            model.clone() if isinstance(model, ModuleOp) else parse_ir(model.read_bytes(), str(model)), []
-        )
+        if isinstance(model, Path):
+            return Loaded(parse_ir(read_file(model), str(model)), [])
+        with reading_ir(None):
+            verify_model(model)
+        return Loaded(model.clone(), [])
     if calibration is None:
         return Loaded(replay(model, recipe), [])
     from rabbet.sim.calibrating import prepare  # brings the simulator with it

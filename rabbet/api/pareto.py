@@ -6,16 +6,11 @@ import logging
 from dataclasses import dataclass, field
 from typing import Unpack
 
-from xdsl.context import Context
-
 from rabbet.api.compiling import compile
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
-from rabbet.dialects.npu.signature import functions
-from rabbet.errors import RabbetError
-from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.choose_schedule import ChooseSchedule
+from rabbet.api.pipelines import ready_to_schedule
+from rabbet.errors import refusing
 from rabbet.passes.scheduling.files import Schedule
-from rabbet.passes.scheduling.graph import Graph
 from rabbet.passes.scheduling.search import Search
 from rabbet.targets.description import target_of
 
@@ -32,6 +27,7 @@ class Point:
     schedule: Schedule = field(repr=False)
 
 
+@refusing()
 def pareto(
     model: Model,
     target: TargetChoice = None,
@@ -42,13 +38,7 @@ def pareto(
 ) -> list[Point]:
     """Schedules from the smallest to the fastest within `sram`, each compiled in full."""
     module = load(model, target, sram, **options).module
-    for stage in NpuToEthosu(allow_approximate=allow_approximate).passes(module):
-        if isinstance(stage, ChooseSchedule):
-            break
-        stage.apply(Context(), module)
-    else:
-        raise RabbetError("the IR is past scheduling, so there is nothing left to trade")
-    graph, points = Graph(functions(module)[0]), list[Point]()
+    graph, points = ready_to_schedule(module, "speed", allow_approximate), list[Point]()
     for trial in Search(graph, target_of(module)).front(target_of(module).sram):
         progress.info("compiling for %s bytes", f"{trial.sram:,}")
         graph.annotate(trial.plans, trial.sram)

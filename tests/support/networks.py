@@ -54,3 +54,13 @@ def layered(model, target="ethos-u55-128"):
             break
         stage.apply(Context(), module)
     return Graph(functions(module)[0]), target_of(module)
+
+
+def stages(model, pipeline=None, target="ethos-u55-128"):
+    """The IR as imported, and after each pass, by the name of the pass."""
+    module = load(model, target, None).module
+    texts = {"import": str(module)}
+    for stage in (pipeline or NpuToEthosu()).passes(module):
+        stage.apply(Context(), module)
+        texts[stage.name] = str(module)
+    return texts

@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.capacity import require_operators, require_size
 from rabbet.dialects.npu.movement import DepthToSpaceOp, PadOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, shape_of
 from rabbet.frontend.onnx.builder import Tensor, refuse_unless, shape
@@ -123,6 +124,7 @@ def expand(node: Node) -> SSAValue:
 
 def _repeated(node: Node, x: SSAValue, repeats: list[int]) -> SSAValue:
     for axis, count in enumerate(repeats):
+        require_operators(count)
         x = node.concat([x] * count, axis)
     return x
 
@@ -134,6 +136,9 @@ def pad(node: Node) -> SSAValue:
     before, after = [0] * node.rank, [0] * node.rank
     for index, axis in enumerate(node.setting("axes", 3, range(node.rank))):
         before[axis], after[axis] = pads[index], pads[index + len(pads) // 2]
+    require_size(
+        [size + max(0, a) + max(0, b) for size, a, b in zip(shape_of(x), before, after, strict=True)]
+    )
     # Negative padding crops.
     kept = {a: range(max(0, -before[a]), size + min(0, after[a])) for a, size in enumerate(shape_of(x))}
     x, before, after = node.slice(x, kept), [max(0, n) for n in before], [max(0, n) for n in after]

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.movement import Resampling, ResizeOp, Sampling
 from rabbet.dialects.npu.types import Array, shape_of
 from rabbet.frontend.onnx.builder import Unsupported, refuse_unless, shape
@@ -31,8 +32,9 @@ def resize(node: Node) -> SSAValue:
     rounding = _ROUNDINGS[node.attribute("nearest_mode", "round_prefer_floor" if modern else "floor")]
 
     x = node.input() if mode == "nearest" else node.real(node.input())
-    sources = []
-    for size, (resized, scale) in zip(shape_of(x), _targets(node), strict=True):
+    sources, targets = [], _targets(node)
+    require_size([resized for resized, _ in targets])
+    for size, (resized, scale) in zip(shape_of(x), targets, strict=True):
         positions = _positions(convention, size, resized, scale)
         sources.append(np.clip(rounding(positions) if mode == "nearest" else positions, 0, size - 1))
 

@@ -1,0 +1,28 @@
+"""How large a model may be. Each limit is far beyond a microcontroller, and keeps a damaged size harmless."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xdsl.utils.exceptions import VerifyException
+
+MOST_FILE_BYTES = 2**30
+MOST_ELEMENTS = 2**27
+MOST_AXES = 16
+MOST_OPERATORS = 2**15
+"""With constants, and after recurrent layers and repeats are unrolled."""
+MOST_WINDOW = 2**16
+"""For a window's span, stride and padding."""
+
+
+def require_size(shape: Sequence[int]) -> None:
+    if len(shape) > MOST_AXES:
+        raise VerifyException(f"a tensor may have {MOST_AXES} axes, not {len(shape)}")
+    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise VerifyException(f"a tensor may have {MOST_ELEMENTS:,} elements, and {list(shape)} is more")
+
+
+def require_operators(count: int) -> None:
+    if count > MOST_OPERATORS:
+        raise VerifyException(f"a model may unroll to {MOST_OPERATORS:,} operators, and this needs more")

@@ -1,0 +1,55 @@
+"""Refuses layers whose sums could wrap around, since each runtime would then give another result."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.npu.arithmetic import code_range
+from rabbet.dialects.npu.base import constant_of, layer_name
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
+from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.errors import RabbetError
+
+ACCUMULATOR_BITS = {1: 32, 2: 40}
+"""By the bytes of an input's code."""
+
+
+@dataclass(frozen=True)
+class CheckAccumulators(ModulePass):
+    """Refuses a layer if some input would take its weights and bias beyond the accumulator."""
+
+    name = "check-accumulators"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for layer in (layer for function in functions(op) for layer in function.body.ops):
+            if isinstance(layer, WeightedOp) and not is_float(layer.input):
+                _check(layer)
+
+
+def _check(op: WeightedOp) -> None:
+    weights, bias = constant_of(op.weights), constant_of(op.bias)
+    bits = ACCUMULATOR_BITS.get(dtype_of(op.input).itemsize)
+    if weights is None or bias is None or bits is None:
+        return
+    low, high = (code - quantization_of(op.input).zero_point for code in code_range(dtype_of(op.input)))
+    terms = math.prod(shape_of(op.weights)) // len(bias)
+    largest_product = (high - low) * 2 ** (8 * weights.itemsize)
+    if terms * largest_product + np.abs(bias, dtype=float).max() < 2 ** (bits - 1):
+        return  # nearly every layer, without a look at its weights
+    rows = np.moveaxis(weights, op.channel_axis(), 0).reshape(len(bias), terms).astype(np.int64)
+    rows -= np.array(quantization_of(op.weights).zero_points)[:, None]
+    positive, negative = np.maximum(rows, 0).sum(1, float), np.minimum(rows, 0).sum(1, float)
+    for sums in (bias + positive * high + negative * low, bias + positive * low + negative * high):
+        if (beyond := np.flatnonzero((sums < -(2 ** (bits - 1))) | (sums >= 2 ** (bits - 1)))).size:
+            raise RabbetError(
+                f"the sum for channel {beyond[0]} could reach {sums[beyond[0]]:,.0f}, which overflows an"
+                f" accumulator of {bits} bits; quantise the layer's weights with a larger scale",
+                layer_name(op),
+            )

@@ -1,0 +1,58 @@
+"""Running chosen passes, as `rabbet-opt` does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.universe import Universe
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError, refusing
+from rabbet.lowering.npu_to_ethosu import NpuToEthosu
+from rabbet.passes.choose_schedule import ChooseSchedule
+from rabbet.passes.preparation import require_quantized
+from rabbet.passes.scheduling.graph import Graph
+from rabbet.targets.description import target_of
+
+
+@refusing()
+def transform(
+    model: Model,
+    target: TargetChoice = None,
+    *,
+    passes: str | Sequence[ModulePass] = (),
+    sram: int | None = None,
+    **options: Unpack[ModelOptions],
+) -> ModuleOp:
+    """New, verified IR after some passes: objects, or a pipeline as `rabbet-opt -p` takes it."""
+    stages = _parse(passes) if isinstance(passes, str) else passes
+    module = load(model, target, sram, **options).module
+    for stage in stages:
+        stage.apply(Context(), module)
+        module.verify()
+    return module
+
+
+def _parse(pipeline: str) -> Sequence[ModulePass]:
+    try:
+        return PassPipeline.parse_spec(dict(Universe.get_multiverse().all_passes), pipeline).passes
+    except (ValueError, ArgSpecParseError) as error:
+        raise RabbetError(str(error)) from None
+
+
+def ready_to_schedule(module: ModuleOp, optimize: str, allow_approximate: bool) -> Graph:
+    """Takes a module through the passes for an Ethos-U that come before the search."""
+    if not (target := target_of(module)).accelerator:
+        raise RabbetError(f"cycles are estimated only for an Ethos-U, and {target.name} has none")
+    require_quantized(module)
+    for stage in NpuToEthosu(optimize=optimize, allow_approximate=allow_approximate).passes(module):
+        if isinstance(stage, ChooseSchedule):
+            return Graph(functions(module)[0])
+        stage.apply(Context(), module)
+    raise RabbetError("the IR is past scheduling, so there is nothing left to choose")

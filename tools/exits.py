@@ -1,0 +1,38 @@
+"""How every command ends: with a status and at most one message."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+
+
+def exit_status(program: str, command: Callable[[], int]) -> int:
+    """`command` does its own imports, so that Ctrl-C is as quiet during those."""
+    try:
+        from rabbet.errors import RabbetError, refusing
+
+        try:
+            with refusing():
+                status = command()
+                sys.stdout.flush()
+            return status
+        except RabbetError as error:
+            if not isinstance(error.__cause__, BrokenPipeError):  # a reader such as `head` has had enough
+                print(f"{program}: {error}", file=sys.stderr)
+            _drop_unwritable_output()
+            return 1
+    except MemoryError:
+        print(f"{program}: out of memory", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted", file=sys.stderr)
+        return 130
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again as it exits, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
