@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet import targets
 from rabbet.dialects.loop.arrays import type_named
 from rabbet.dialects.mem.buffers import type_of
-from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp, owner_of
+from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp
 from rabbet.dialects.npu.recipe import recipe_of
 from rabbet.dialects.npu.types import quantization_of
 from rabbet.errors import RabbetError
@@ -81,7 +81,11 @@ def emit_c(
     write_steps([step for op in platform.ops for step in platform.steps(op)], steps)
     sizes = {str(memory): size for memory, size in platform.sizes().items()}
     inputs, outputs, state = (
-        [_port(op) for op in platform.ops if isinstance(op, kind) and op.port.data.state == is_state]
+        [
+            _port(op, platform)
+            for op in platform.ops
+            if isinstance(op, kind) and op.port.data.state == is_state
+        ]
         for kind, is_state in ((InputOp, False), (OutputOp, False), (InputOp, True))
     )
     stack_bytes = max(map(local_bytes, platform.kernels.values()), default=0)
@@ -127,12 +131,12 @@ def _named(known: Mapping[str, T], name: str, field: str) -> T:
     return known[name]
 
 
-def _port(op: PortOp) -> _Port:
+def _port(op: PortOp, platform: Platform) -> _Port:
     type = type_of(op.buffer)
     q = quantization_of(type.tensor)
     end = End(op.port.data.name, type.shape, q.storage.name, q.scales, q.zero_points, q.axis)
     return _Port(
-        end, text.c_type(type_named(q.storage)), owner_of(op.buffer).address, math.prod(type.shape), type.size
+        end, text.c_type(type_named(q.storage)), platform.offset(op.buffer), math.prod(type.shape), type.size
     )
 
 

@@ -71,12 +71,15 @@ class Platform:
         """More variables for the templates."""
         return {}
 
-    def pointer(self, buffer: SSAValue, offset: int = 0) -> Step:
-        """The address of a byte of a buffer. Each memory is an array named after its role."""
+    def offset(self, buffer: SSAValue) -> int:
         owner = owner_of(buffer)
         if owner.offset is None:
             raise RabbetError("the buffers have no offsets; run allocate first")
-        return Step.of(f"{type_of(buffer).memory} + {{}}", owner.address + offset)
+        return owner.address
+
+    def pointer(self, buffer: SSAValue, offset: int = 0) -> Step:
+        """The address of a byte of a buffer. Each memory is an array named after its role."""
+        return Step.of(f"{type_of(buffer).memory} + {{}}", self.offset(buffer) + offset)
 
     def call(self, op: CallOp, *first: str) -> Step:
         """The call of a kernel as an expression, with any arguments of the platform's `first`."""

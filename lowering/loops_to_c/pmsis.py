@@ -6,20 +6,17 @@ import base64
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
-from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp, WaitOp
 from rabbet.dialects.loop.ops import CallOp
 from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
-from rabbet.dialects.mem.ops import ConstantOp, owner_of
+from rabbet.dialects.mem.ops import owner_of
 from rabbet.errors import RabbetError
+from rabbet.lowering.loops_to_c.external_ram import divide
 from rabbet.lowering.loops_to_c.platform import Platform, Rows, local_bytes, rows_of
 from rabbet.lowering.loops_to_c.rolling import Step
-
-RELAY = "relay"
-"""The array in L2 where weights stop on their way from L3 to L1."""
 
 
 class Pmsis(Platform):
@@ -34,47 +31,50 @@ class Pmsis(Platform):
         if self.target.cluster is None or self.target.computes_in_arena:
             raise RabbetError("a target on PMSIS needs a [cluster], and computes_in_arena = false")
         self.cluster = self.target.cluster
-        self._sizes = super().sizes()
-        self._rows = {op: list(rows_of(op)) for op in self.ops if isinstance(op, StartOp)}
-        self._near_bytes, self._relay_bytes = self._divide_weights()
-        """Constants from the first of these offsets on lie in L3."""
-        self.folders = (self.cluster.sdk, *["pmsis-l3"] * bool(self._relay_bytes), "pmsis", "common")
+        sizes = super().sizes()
+        self._l1_bytes = sizes.get(Memory.FAST, ALIGNMENT)  # the stand-in finds L1 by its array
+        self.division = divide(self.ops, sizes, self.cluster)
+        extras = ["pmsis-l3"] * bool(self.division.l3) + ["pmsis-flash"] * bool(self.division.far_weights)
+        self.folders = (self.cluster.sdk, *extras, "pmsis", "common")
         self._served = self._kernels_served()
         self._numbers: dict[StartOp, int] = {}
         self._started = self._due = self._awaited = 0
 
         most_local = max(map(local_bytes, self.kernels.values()), default=0)
         self.stacks = self.cluster.stacks(self.target.cpu.cores, most_local)
-        if self._sizes.get(Memory.FAST, 0) > (room := self.cluster.l1_bytes - self.stacks.total):
+        if self._l1_bytes > (room := self.cluster.l1_bytes - self.stacks.total):
             raise RabbetError(
                 f"the cores' stacks take {self.stacks.total:,} bytes of L1; give at most --l1 {room}"
             )
 
     def sizes(self) -> dict[str, int]:
-        """L1 always has an array, so that it has a section."""
-        own = {
-            Memory.FAST: ALIGNMENT,
-            **self._sizes,
-            Memory.CONSTANTS: self._near_bytes,
-            RELAY: self._relay_bytes,
+        sizes: dict[str, int] = {
+            Memory.FAST: self._l1_bytes,
+            Memory.ARENA: self.division.arena,
+            Memory.CONSTANTS: self.division.near_weights,
+            "relay": self.division.relay,
         }
-        return {name: size for name, size in own.items() if size}
+        return {name: size for name, size in sizes.items() if size}
 
     def constants(self) -> bytes:
-        return super().constants()[: self._near_bytes]
+        return super().constants()[: self.division.near_weights]
 
     def elsewhere(self) -> dict[str, int]:
-        return {"stacks": self.stacks.total, "l3": self._sizes.get(Memory.CONSTANTS, 0) - self._near_bytes}
+        return {"stacks": self.stacks.total, "l3": self.division.l3}
 
     def facts(self) -> dict[str, Any]:
-        far = super().constants()[self._near_bytes :]
+        far = super().constants()[self.division.near_weights :]
         return {
             "cluster": self.cluster,
             "is_gap9": self.cluster.sdk == "gap-sdk",
             "stacks": self.stacks,
-            "far_bytes": len(far),
-            "far_weights": base64.encodebytes(far).decode(),
+            "l3_bytes": self.division.l3,
+            "file_bytes": len(far),
+            "file_text": base64.encodebytes(far).decode(),
         }
+
+    def offset(self, buffer: SSAValue) -> int:
+        return self.division.moved.get(owner_of(buffer), super().offset(buffer))
 
     def steps(self, op: Operation) -> list[Step]:
         """Must be asked in running order. A remark keeps one layer's copies out of the loop of another."""
@@ -82,8 +82,9 @@ class Pmsis(Platform):
             case CallOp():
                 return [Step.of("{};\npi_cl_team_barrier();", self.call(op, "core"))]
             case StartOp():
-                self._started = self._numbers[op] = self._started + len(self._rows[op])
-                return [Step.of(f"{{}}; /* {self._served[op]} */", self._copy(op, r)) for r in self._rows[op]]
+                pieces = list(rows_of(op))
+                self._started = self._numbers[op] = self._started + len(pieces)
+                return [Step.of(f"{{}}; /* {self._served[op]} */", self._copy(op, rows)) for rows in pieces]
             case WaitOp():
                 # Copies land in order, so one wait serves for its neighbours and for all earlier copies.
                 self._due = max(self._due, self._numbers[op.start])
@@ -95,20 +96,19 @@ class Pmsis(Platform):
         return super().steps(op)
 
     def _copy(self, op: StartOp, rows: Rows) -> Step:
-        source, destination = (
-            self.pointer(op.source, rows.source),
-            self.pointer(op.destination, rows.destination),
+        ends = [
+            (op.source, rows.source, rows.source_pitch),
+            (op.destination, rows.destination, rows.destination_pitch),
+        ]
+        stores = type_of(op.source).memory == Memory.FAST
+        (local, local_at, local_pitch), (outer, outer_at, outer_pitch) = ends if stores else ends[::-1]
+        in_l3 = self.division.far.get(owner_of(outer))
+        return Step.of(
+            f"{'store' if stores else 'load'}{'_l3' * (in_l3 is not None)}(dma, {', '.join(['{}'] * 6)})",
+            self.pointer(local, local_at),
+            self.pointer(outer, outer_at) if in_l3 is None else in_l3 + outer_at,
+            *(rows.bytes, rows.number, local_pitch, outer_pitch),
         )
-        inward = rows.bytes, rows.number, rows.destination_pitch, rows.source_pitch
-        if type_of(op.source).memory == Memory.FAST:
-            outward = rows.bytes, rows.number, rows.source_pitch, rows.destination_pitch
-            return Step.of("store(dma, {}, {}, {}, {}, {}, {})", source, destination, *outward)
-        address = owner_of(op.source).address + rows.source
-        if type_of(op.source).memory == Memory.CONSTANTS and address >= self._near_bytes:
-            return Step.of(
-                "load_far(dma, {}, {}, {}, {}, {}, {})", destination, address - self._near_bytes, *inward
-            )
-        return Step.of("load(dma, {}, {}, {}, {}, {}, {})", destination, source, *inward)
 
     def _kernels_served(self) -> dict[StartOp, str]:
         """For each copy, the kernel whose result it stores, or the first that runs after it has landed."""
@@ -123,28 +123,3 @@ class Pmsis(Platform):
             elif isinstance(op, StartOp) and type_of(op.source).memory == Memory.FAST:
                 served[op] = f"from {latest}"
         return served
-
-    def _divide_weights(self) -> tuple[int, int]:
-        """The bytes of constants that stay in L2, and those of the relay for the others."""
-        arena, total = (self._sizes.get(memory, 0) for memory in (Memory.ARENA, Memory.CONSTANTS))
-        room = self.cluster.l2 - arena
-        if total <= room:
-            return total, 0
-        longest = {op.address: 0 for op in self.ops if isinstance(op, ConstantOp) and op.offset is not None}
-        for start, pieces in self._rows.items():
-            if isinstance(source := owner_of(start.source), ConstantOp):
-                longest[source.address] = max(longest[source.address], *(rows.bytes for rows in pieces))
-        relay, least = 0, total
-        for near in sorted(longest, reverse=True):
-            relay = max(relay, round_up(longest[near], ALIGNMENT), ALIGNMENT)
-            least = min(least, near + relay)
-            if near + relay <= room:
-                if total - near > self.cluster.l3_bytes:
-                    raise RabbetError(
-                        f"{total - near:,} bytes of weights overflow the {self.cluster.l3_bytes:,} of L3"
-                    )
-                return near, relay
-        raise RabbetError(
-            f"the model does not fit in {self.cluster.l2:,} bytes of L2, since its tensors take {arena:,};"
-            f" give at least --l2 {arena + least}, or more of L1"
-        )

@@ -31,7 +31,7 @@ class Cluster(Record, frozen=True):
     l2: Positive
     """The budget for the arena and the weights. The code needs the rest of L2."""
     l3_bytes: Positive
-    """The external RAM, for the weights that L2 cannot hold."""
+    """The external RAM, for the weights and the tensors that L2 cannot hold."""
     master_stack_bytes: Positive
     """For the task that forks the cores."""
     power_pin: int

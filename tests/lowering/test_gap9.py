@@ -76,6 +76,20 @@ def test_weights_that_overflow_l2_come_from_l3(tmp_path):
     assert min(folder.counters["l3_bytes_moved"], folder.manifest.elsewhere["l3"]) > 4000
 
 
+@pytest.mark.parametrize("weights_too", [False, True])
+def test_tensors_that_overflow_l2_lie_in_l3(tmp_path, weights_too):
+    net = IntegerNet(5)
+    x = net.requantize(net.conv(net.input((1, 1, 24, 24)), 32))
+    output = net.requantize(net.conv(net.max_pool(net.max_pool(net.requantize(net.conv(x, 32)))), 2))
+    l2 = 9000 if weights_too else 18000
+    folder = built(compiled(net, output, sram=6000, l2=l2), tmp_path, CFLAGS=MEMORY_CHECKS)
+    assert_exact(folder, net, output)
+    memory = folder.manifest.memory
+    assert sum(memory.values()) - memory["fast"] <= l2
+    assert folder.manifest.elsewhere["l3"] >= net.values[x].size
+    assert ("model_l3.base64" in folder.manifest.files) == weights_too
+
+
 def test_a_copy_beyond_one_command_is_split(tmp_path):
     net = IntegerNet(0)
     output = net.requantize(net.dense(net.input((1, 70_000), "int8"), 1), signed=True)

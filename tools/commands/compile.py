@@ -197,7 +197,7 @@ def _memory_lines(target: Target, sizes: dict[str, int]) -> list[str]:
         return [
             f"  L1      {sizes['l1']:,}{budget} bytes, and {sizes['stacks']:,} for the cores' stacks",
             f"  L2      {sizes['l2']:,} of {target.cluster.l2:,} bytes, with an arena of {sizes['arena']:,}",
-            *[f"  L3      {sizes['l3']:,} bytes of weights"] * bool(sizes["l3"]),
+            *[f"  L3      {sizes['l3']:,} bytes"] * bool(sizes["l3"]),
         ]
     lines = [f"  SRAM    {sizes['sram']:,}{budget} bytes"]
     if target.roles.fast:
