@@ -1,0 +1,96 @@
+"""The speed of generated C.
+
+python -m benchmarks.c_speed host MODEL...        beside tflite-micro and onnxruntime, in the same run
+python -m benchmarks.c_speed cortex-m55 MODEL...  instructions on QEMU
+"""
+
+import math
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import onnxruntime
+from xdsl.context import Context
+
+import rabbet
+from rabbet.api.loading import load
+from rabbet.dialects.npu.types import shape_of
+from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.lowering.loops_to_c import emit_c
+from rabbet.lowering.npu_to_c import NpuToC
+from rabbet.lowering.npu_to_tflite import export_tflite
+from rabbet.sim.folder import Folder
+from rabbet.sim.oracles.tflite import Micro
+from rabbet.sim.samples import sample_runs
+from rabbet.tools.folders import write_folder
+
+REPEATS = 20
+
+
+def counted(files, repeats):
+    """The least of the test program's counter, and the inputs that it ran."""
+    with tempfile.TemporaryDirectory() as path:
+        write_folder(Path(path), files)
+        folder = Folder(Path(path))
+    (inputs,) = sample_runs(folder.inputs, 1, 0)
+    folder.run_all([inputs] * repeats)
+    (counts,) = folder.counts.values()
+    return min(counts), inputs
+
+
+def nanoseconds(function):
+    def once():
+        start = time.thread_time_ns()
+        function()
+        return time.thread_time_ns() - start
+
+    return min(once() for _ in range(REPEATS))
+
+
+def host(models):
+    print("| Model | rabbet, ms | tflite-micro | onnxruntime |\n|---|--:|--:|--:|")
+    for model in models:
+        ours, inputs = counted(rabbet.compile(model, "host").c_files(), REPEATS)
+        is_onnx = model.suffix == ".onnx"
+        micro = Micro(export_tflite(load(model, "host", None).module) if is_onnx else model.read_bytes())
+        micro.run(inputs)
+        others = [nanoseconds(micro.interpreter.invoke), in_onnxruntime(model, inputs) if is_onnx else None]
+        ratios = " | ".join(f"{other / ours:.1f}x" if other else "" for other in others)
+        print(f"| {model.stem} | {ours / 1e6:.3f} | {ratios} |", flush=True)
+
+
+def in_onnxruntime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    return nanoseconds(lambda: session.run(None, feed))
+
+
+def macs(module):
+    return sum(
+        math.prod(shape_of(op.result)) * math.prod(shape_of(op.weights)) // shape_of(op.bias)[0]
+        for op in module.walk()
+        if isinstance(op, WeightedOp)
+    )
+
+
+def cortex_m55(models):
+    """The ratio is taken with every MAC done. By default, channels that are provably constant are not."""
+    print("| Model | MACs | Instructions | MACs per instruction | Instructions by default | Compile, s |")
+    print("|---|" + "--:|" * 5)
+    for model in models:
+        module = load(model, "cortex-m55", None).module
+        work = macs(module)
+        for stage in NpuToC().passes(module):
+            if stage.name not in ("prune-channels", "trim-windows"):
+                stage.apply(Context(), module)
+        whole, start = counted(emit_c(module), 1)[0], time.process_time()
+        files = rabbet.compile(model, "cortex-m55").c_files()
+        figures = f"{work:,} | {whole:,} | {work / whole:.2f} | {{:,}} | {time.process_time() - start:.2f}"
+        print(f"| {model.stem} | {figures.format(counted(files, 1)[0])} |", flush=True)
+
+
+if __name__ == "__main__":
+    {"host": host, "cortex-m55": cortex_m55}[sys.argv[1]](map(Path, sys.argv[2:]))
