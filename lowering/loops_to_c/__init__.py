@@ -10,11 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from rabbet import targets
 from rabbet.dialects.loop.arrays import type_named
+from rabbet.dialects.loop.ops import CallOp
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp
+from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.recipe import recipe_of
 from rabbet.dialects.npu.types import quantization_of
 from rabbet.errors import RabbetError
@@ -25,7 +28,7 @@ from rabbet.lowering.loops_to_c.isa import Isa
 from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest, fingerprint
 from rabbet.lowering.loops_to_c.platform import CortexM55, Platform, local_bytes
 from rabbet.lowering.loops_to_c.pmsis import Pmsis
-from rabbet.lowering.loops_to_c.rolling import write_steps
+from rabbet.lowering.loops_to_c.rolling import Step, write_steps
 from rabbet.lowering.loops_to_c.writer import Writer
 from rabbet.lowering.loops_to_c.xpulp import Xpulp
 from rabbet.targets.description import target_of
@@ -78,7 +81,7 @@ def emit_c(
     isa = _named(ISAS, target.cpu.isa, "isa")()
     platform = (EthosU if target.accelerator else _named(PLATFORMS, target.cpu.platform, "platform"))(module)
     steps = Writer(isa, target.cpu.cores, depth=1)
-    write_steps([step for op in platform.ops for step in platform.steps(op)], steps)
+    write_steps([step for op in platform.ops for step in _titled(op, platform.steps(op))], steps)
     sizes = {str(memory): size for memory, size in platform.sizes().items()}
     inputs, outputs, state = (
         [
@@ -123,6 +126,13 @@ def emit_c(
         platform.elsewhere(),
     )
     return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
+
+
+def _titled(op: Operation, steps: list[Step]) -> list[Step]:
+    """With its layer's name above a call. That also keeps layers that share a kernel out of one loop."""
+    if not isinstance(op, CallOp):
+        return steps
+    return [Step.of(f"{text.comment(layer_name(op), 80)}\n{{}}", steps[0]), *steps[1:]]
 
 
 def _named(known: Mapping[str, T], name: str, field: str) -> T:

@@ -19,11 +19,10 @@ from rabbet.dialects.loop.arrays import Place
 from rabbet.dialects.loop.ops import ArrayOp, CallOp, kernels
 from rabbet.dialects.mem.buffers import BufferType, type_of
 from rabbet.dialects.mem.ops import ConstantOp, PortOp, StorageOp, ViewOp, owner_of
-from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.lowering.loops_to_c.rolling import Step
-from rabbet.lowering.loops_to_c.text import c_type, comment
+from rabbet.lowering.loops_to_c.text import c_type
 from rabbet.targets.description import target_of
 
 
@@ -93,9 +92,7 @@ class Platform:
             Step.of(f"({t} *)({{}})", at) for t, at in zip(types, pointers, strict=False)
         ]
         arguments: list[Step | int] = [*map(Step, first), *pointers, *op.scalars.get_values()]
-        return Step.of(
-            f"{kernel.title}({', '.join(['{}'] * len(arguments))}) {comment(layer_name(op), 60)}", *arguments
-        )
+        return Step.of(f"{kernel.title}({', '.join(['{}'] * len(arguments))})", *arguments)
 
     def steps(self, op: Operation) -> list[Step]:
         """The statements that carry out an operation of the model's function."""
