@@ -116,7 +116,7 @@ def _float_advice(op: NpuOp) -> str | None:
         if is_float(op.result) and _is_returned(op.result):
             return f"dequantises a {target} output; --output-type {source} leaves that to the caller"
         return f"converts {source} to {target}, beside a float layer"
-    if is_float(op.result) and not isinstance(op, OpaqueOp):
+    if any(map(is_float, op.operands)) and not isinstance(op, OpaqueOp):
         return "the NPU computes in integers, not float32; --calibrate DATA.npz quantises what it can"
     return None
 

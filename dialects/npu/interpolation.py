@@ -10,6 +10,8 @@ from rabbet.dialects.npu.arithmetic import round_away, saturate
 from rabbet.dialects.npu.types import Array, Quantization
 
 INT16 = np.dtype(np.int16)
+STEEPEST = 2**15 - 1
+"""Hardware keeps the slope between two entries in 16 bits."""
 
 
 def sample(function: Callable[[Array], Array], source: Quantization, target: Quantization) -> Array:
@@ -34,3 +36,8 @@ def interpolate(table: Array, codes: Array) -> Array:
     segment = 256 + (codes >> 7)
     base, slope = table[segment], np.diff(table)[segment]
     return np.asarray(base + ((slope * (codes & 127) + 64) >> 7)).astype(INT16)
+
+
+def steepest(table: Array) -> int:
+    """The most by which neighbouring entries differ."""
+    return int(abs(np.diff(table.astype(int))).max())

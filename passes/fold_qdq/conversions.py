@@ -120,11 +120,15 @@ def covering(low: float, high: float, storage: DTypeLike) -> QuantizedType:
 
 def widened(builder: Builder, value: SSAValue) -> SSAValue:
     """The same real numbers in int16."""
-    return value if dtype_of(value) == np.int16 else convert(builder, value, _wide(element_of(value)))
+    return convert(builder, value, wide_type(element_of(value)))
 
 
-def _wide(element: Attribute) -> QuantizedType:
-    return quantized(np.int16, quantization_of(element).scale / 128)
+def wide_type(element: Attribute) -> Attribute:
+    return (
+        element
+        if dtype_of(element) == np.int16
+        else quantized(np.int16, quantization_of(element).scale / 128)
+    )
 
 
 @dataclass(frozen=True)
@@ -138,12 +142,18 @@ class Wanted:
     def step(self) -> float:
         return quantization_of(self.element).scale
 
+    def stage(self, *operands: SSAValue) -> Wanted:
+        """A result as wide as the operands, which is all that kernels take: 16 bits if any has that."""
+        is_wide_enough = all(
+            dtype_of(operand).itemsize <= dtype_of(self.element).itemsize for operand in operands
+        )
+        return self if is_wide_enough else Wanted(wide_type(self.element), Output())
+
     def matched(self, builder: Builder, *operands: SSAValue) -> tuple[list[SSAValue], Wanted]:
-        """Operands and a result of one width, which is all that kernels take: 16 bits if any has that."""
-        if all(dtype_of(operand) == dtype_of(self.element) for operand in operands):
-            return list(operands), self
-        stage = self if dtype_of(self.element) == np.int16 else Wanted(_wide(self.element), Output())
-        return [widened(builder, operand) for operand in operands], stage
+        """The operands at the width of their `stage`, and that stage."""
+        stage = self.stage(*operands)
+        is_wide = dtype_of(stage.element) == np.int16
+        return [widened(builder, operand) if is_wide else operand for operand in operands], stage
 
     def finish(self, builder: Builder, result: SSAValue) -> SSAValue:
         """From the result that `matched` chose to the wanted one."""

@@ -16,7 +16,14 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ConvertOp, Curve, ProductOp
 from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
-from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, quantization_of, quantized, shape_of
+from rabbet.dialects.npu.types import (
+    QuantizedType,
+    dtype_of,
+    element_of,
+    quantization_of,
+    quantized,
+    shape_of,
+)
 from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
 from rabbet.passes.fold_affine import Affine, channel_affine
 from rabbet.passes.fold_qdq.conversions import (
@@ -28,12 +35,12 @@ from rabbet.passes.fold_qdq.conversions import (
     is_quantize,
     limits_in,
     limits_of,
-    widened,
+    wide_type,
     with_limits,
 )
 from rabbet.passes.fold_qdq.tables import tabulate
 from rabbet.passes.fold_qdq.weighted import depthwise, quantize_affine, quantize_weighted
-from rabbet.passes.rebuilding import emit, rebuilt
+from rabbet.passes.rebuilding import emit, rebuilt, users
 from rabbet.passes.stored_constants import Stored
 
 _HARMLESS = 0.75
@@ -66,19 +73,21 @@ class QuantizeUnasked(RewritePattern):
     @staticmethod
     def matches(op: Operation) -> TypeGuard[SoftmaxOp | ConvertOp]:
         is_relu = is_clamp(op) and op.output.data == Output(min=0.0)
-        return (is_relu or isinstance(op, SoftmaxOp)) and codes_of(op.operands[0]) is not None
+        # One that is still before its quantiser has no form that is fine enough.
+        is_softmax = isinstance(op, SoftmaxOp) and not all(map(is_quantize, users(op.result)))
+        return (is_relu or is_softmax) and codes_of(op.operands[0]) is not None
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not self.matches(op) or (input := codes_of(op.input)) is None:
             return
         if isinstance(op, SoftmaxOp):
-            codes = emit(rewriter, rebuilt(op, [input], softmax_type(input)))
+            codes = emit(rewriter, rebuilt(op, [input], softmax_type(element_of(input))))
         else:
             codes = convert(rewriter, input, element_of(input), Output(min=quantization_of(input).zero_point))
         rewriter.replace(op, ConvertOp(codes, f32))
 
 
-def softmax_type(input: SSAValue) -> QuantizedType:
+def softmax_type(input: Attribute) -> QuantizedType:
     """TFLite's kernels write only these."""
     return quantized(np.int8, 2**-8, -128) if dtype_of(input) == np.int8 else quantized(np.int16, 2**-15)
 
@@ -99,26 +108,20 @@ def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | N
         case AvgPoolOp() if element_of(codes[0]) != wanted.element and not any(op.window.data.pad):
             weight = np.array(1 / math.prod(op.window.data.size))
             return depthwise(builder, codes[0], op.window.data, weight, np.zeros(1), wanted)
-        case AvgPoolOp() | ResizeOp():
-            error = _blending_error(op, codes[0]) if isinstance(op, ResizeOp) else 0.0
-            if error > _HARMLESS * wanted.step:
-                return None
-            fine_enough = _is_fine_enough(element_of(codes[0]), wanted, error)
-            input = codes[0] if fine_enough else widened(builder, codes[0])
-            result = emit(builder, with_limits(rebuilt(op, [input], element_of(input)), Output()))
-            return convert(builder, result, wanted.element, wanted.limits)
-        case SoftmaxOp():
-            input = (
-                codes[0] if _is_fine_enough(softmax_type(codes[0]), wanted) else widened(builder, codes[0])
-            )
-            result = emit(builder, rebuilt(op, [input], softmax_type(input)))
-            return convert(builder, result, wanted.element, wanted.limits)
+        case AvgPoolOp() | ResizeOp() | SoftmaxOp():
+            return _then_converted(builder, op, codes[0], wanted)
     return None
 
 
-def _is_fine_enough(rounded_to: Attribute, wanted: Wanted, error: float = 0.0) -> bool:
-    """Whether a result that is `error` off may be rounded to one type on its way to the wanted one."""
-    return error + quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step
+def _then_converted(builder: Builder, op: NpuOp, codes: SSAValue, wanted: Wanted) -> SSAValue | None:
+    """An operator that cannot rescale, in the narrower type that is fine enough to convert from."""
+    error = _blending_error(op, codes) if isinstance(op, ResizeOp) else 0.0
+    for source in (element_of(codes), wide_type(element_of(codes))):
+        rounded_to = softmax_type(source) if isinstance(op, SoftmaxOp) else source
+        if error + quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step:
+            quantised = with_limits(rebuilt(op, [convert(builder, codes, source)], rounded_to), Output())
+            return convert(builder, emit(builder, quantised), wanted.element, wanted.limits)
+    return None
 
 
 def _blending_error(op: ResizeOp, codes: SSAValue) -> float:

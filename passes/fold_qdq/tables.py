@@ -10,8 +10,10 @@ from rabbet.dialects.npu.arithmetic import dequantize, quantize
 from rabbet.dialects.npu.base import ConstOp, Output
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
-from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of
-from rabbet.passes.fold_qdq.conversions import Wanted, codes_of, convert
+from rabbet.dialects.npu.interpolation import STEEPEST, steepest
+from rabbet.dialects.npu.real import RoundOp
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of, shape_of
+from rabbet.passes.fold_qdq.conversions import Wanted, codes_of, convert, wide_type
 from rabbet.passes.rebuilding import emit
 from rabbet.passes.stored_constants import Stored
 
@@ -42,10 +44,11 @@ def tabulate(builder: Builder, value: SSAValue, wanted: Wanted) -> SSAValue | No
 
     if not visit(value) or not sources or shape_of(source := sources.pop()) != shape_of(value):
         return None
-    (input,), stage = wanted.matched(builder, source)
-    interpolated = dtype_of(input) == np.int16
+    stage = wanted.stage(source)
+    interpolated = dtype_of(stage.element) == np.int16
+    index = wide_type(element_of(source)) if interpolated else element_of(source)
     points = np.arange(-32768, 32769, 128) if interpolated else np.arange(-128, 128)
-    reals = dequantize(points, quantization_of(input))
+    reals = dequantize(points, quantization_of(index))
     known = {leaf: reals if scalar is None else scalar for leaf, scalar in leaves.items()}
     with np.errstate(all="ignore"):
         for step in steps:
@@ -54,7 +57,13 @@ def tabulate(builder: Builder, value: SSAValue, wanted: Wanted) -> SSAValue | No
     inside, after = (Output(), stage.limits) if interpolated else (stage.limits, Output())
     curve = _continued(known[value]) if interpolated else known[value]
     entries = np.clip(quantize(curve, quantization_of(stage.element)), inside.min, inside.max)
-    result = emit(builder, LookupOp(input, emit(builder, ConstOp(entries)), stage.element))
+    # 8-bit codes meet the entries exactly. Between them, no straight line follows a staircase.
+    has_stairs = dtype_of(source) == np.int16 and any(isinstance(step, RoundOp) for step in steps)
+    if interpolated and (has_stairs or steepest(entries) > STEEPEST):
+        return None
+    result = emit(
+        builder, LookupOp(convert(builder, source, index), emit(builder, ConstOp(entries)), stage.element)
+    )
     return wanted.finish(builder, convert(builder, result, stage.element, after))
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.base import constant_of
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.interpolation import steepest
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of
@@ -170,5 +171,5 @@ def _tolerance(codes: SSAValue) -> int:
     step = 3 if normal and normal.data.scales != q.scales else 1
     if isinstance(op, LookupOp) and (table := constant_of(op.table)) is not None:
         # A straight line between two entries cuts the corner where the curve bends or saturates.
-        return step * (1 + int(abs(np.diff(table.astype(int))).max()) // 2)
+        return step * (1 + steepest(table) // 2)
     return step * (_SOFTMAX_STEPS if isinstance(op, SoftmaxOp) else 1)

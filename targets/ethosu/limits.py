@@ -19,6 +19,7 @@ from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of
 from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, BinaryOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp, ShiftOp, ZeroExtendOp
+from rabbet.dialects.npu.interpolation import STEEPEST, steepest
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.reductions import MeanOp, ReduceOp, SummingOp, SumOp
@@ -320,7 +321,7 @@ def table_slope(op: LookupOp) -> object:
     table = constant_of(op.table)
     if table is None or dtype_of(op.input).itemsize != 2:
         return None
-    return steepest if (steepest := int(np.abs(np.diff(table.astype(int))).max())) >= 2**15 else None
+    return slope if (slope := steepest(table)) > STEEPEST else None
 
 
 @limit(KERNEL_LIMITS, "one operand must have the result's shape", BinaryOp, ShiftOp)

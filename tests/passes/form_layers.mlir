@@ -107,12 +107,12 @@ func.func @outputs_get_their_own_layers(%0: tensor<1x1x1x2x!q>) -> (tensor<1x1x1
 
 // As written, it would take three turns.
 // CHECK-LABEL: @the_npu_runs_once(
-// CHECK-COUNT-2: cpu "tensors must hold
+// CHECK-COUNT-2: cpu "quantises a float32 input
 // CHECK-NOT:   cpu
 // CHECK:       npu.add
 // CHECK-NOT:   cpu
 // CHECK:       npu.mul
-// CHECK-COUNT-2: cpu "tensors must hold
+// CHECK-COUNT-2: cpu "dequantises a float32 output
 func.func @the_npu_runs_once(%0: tensor<1x1x1x2xf32>, %1: tensor<1x1x1x2xf32>) -> (tensor<1x1x1x2xf32>, tensor<1x1x1x2xf32>) {
   %2 = npu.convert %0 : (tensor<1x1x1x2xf32>) -> tensor<1x1x1x2x!q>
   %3 = npu.add %2, %2 : (tensor<1x1x1x2x!q>, tensor<1x1x1x2x!q>) -> tensor<1x1x1x2x!q>

@@ -155,3 +155,20 @@ def test_bilinear_resizing_does_not_drift_across_the_image(convention, zero_poin
     y = net.Resize(x, "", "", [1, 2, 100, 223], mode="linear", coordinate_transformation_mode=convention)
     module = assert_layers_agree(net.model(net.qdq(y, scale / np.float32(finer), zero_point)), net.sample())
     assert ("npu.resize" in float_work(module)) == stays_float
+
+
+@pytest.mark.parametrize(
+    ("build", "zero_point", "result_scale"),
+    [
+        (lambda net, x: net.Floor(x), np.int16(0), 1e-4),
+        (lambda net, x: net.Reciprocal(x), np.int16(0), 1e-3),
+        (lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4), np.int16(0), 1e-5),
+        (lambda net, x: net.Softmax(net.Flatten(x)), np.int8(0), 4e-6),
+    ],
+    ids=["staircase", "pole", "finer average", "finer softmax"],
+)
+def test_what_codes_cannot_give_within_a_step_stays_float(build, zero_point, result_scale):
+    net = Net(21)
+    x = net.qdq(net.input(1, 4, 20, 20), np.float32(3 / np.iinfo(zero_point.dtype).max), zero_point)
+    module = assert_layers_agree(net.model(net.qdq(build(net, x), result_scale, zero_point)), net.sample())
+    assert float_work(module)
