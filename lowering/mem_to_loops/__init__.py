@@ -67,4 +67,7 @@ def _lower(function: FuncOp) -> None:
 
 
 def _in_place(tile: ComputeOp, buffer: SSAValue) -> bool:
-    return owner_of(buffer) is owner_of(tile.destination)
+    """Two buffers may also start at one address and be used in different parts, and GCC warns of that."""
+    source, result = owner_of(buffer), owner_of(tile.destination)
+    same_memory = type_of(buffer).memory == type_of(tile.destination).memory
+    return source is result or (same_memory and source.offset is not None and source.offset == result.offset)

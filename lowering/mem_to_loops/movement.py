@@ -92,6 +92,8 @@ def _concat(op: ConcatOp, nest: Nest) -> Family:
         stop = start + shape_of(piece)[axis]
         own = index(apply("max", first, start))
         length = index(apply("max", apply("min", first + count, stop) - own, 0))
+        if length.terms:  # it is true anyway, and shows that the loop goes round a ring at most once
+            length = index(apply("min", length, count))
         if length.value != 0:
             with nest.tile([*nest.spans[:axis], (own, length), *nest.spans[axis + 1 :]]) as at:
                 nest.write(nest.read(operand, [*at[:axis], at[axis] - start, *at[axis + 1 :]]))

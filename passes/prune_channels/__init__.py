@@ -10,6 +10,7 @@ Such a channel is constant, so the next convolution can add its share as part of
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
@@ -88,8 +89,9 @@ def _narrow_constants(op: NpuOp, kept: Array) -> None:
 
 def _narrow_result(op: NpuOp, kept: Array) -> None:
     if isinstance(op, ArithmeticOp) and len((output := op.output.data).multipliers) > 1:
-        multipliers, shifts = (tuple(np.compress(kept, row).tolist()) for row in op.scaling()[:2])
-        op.output = OutputAttr(replace(output, multipliers=multipliers, shifts=shifts))
+        rows = output.multipliers, output.shifts, output.offsets
+        multipliers, shifts, offsets = (tuple(compress(row, kept)) for row in rows)
+        op.output = OutputAttr(replace(output, multipliers=multipliers, shifts=shifts, offsets=offsets))
     shape = *shape_of(op.result)[:-1], int(kept.sum())
     Rewriter.replace_value_with_new_type(op.result, tensor_type(shape, element_of(op.result)))
 

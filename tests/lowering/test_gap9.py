@@ -16,6 +16,7 @@ from rabbet.tools.main import main
 from tests.support import deeploy
 from tests.support.gap9 import built, needs_cc, needs_rv32
 from tests.support.integer_models import IntegerNet, random_cnn
+from tests.support.random_graphs import random_graph
 
 pytestmark = needs_cc
 
@@ -58,6 +59,22 @@ def test_a_tiled_and_double_buffered_depthwise_layer_stays_in_its_buffers(tmp_pa
     assert any(entry.plan.double_buffered for entry in result.schedule.layers)
     net.values = {name: values.transpose(0, 2, 3, 1) for name, values in net.values.items()}
     assert_exact(built(result, tmp_path, CFLAGS=MEMORY_CHECKS), net, output)
+
+
+def test_offsets_follow_their_channels_when_some_are_pruned(tmp_path):
+    net, output = random_cnn(9, largest=30)
+    assert_exact(built(compiled(net, output), tmp_path), net, output)
+
+
+@pytest.mark.parametrize(("seed", "l1"), [(4, 4000), (14, 2000), (32, 2000), (46, 2000)])
+def test_a_random_graph_in_little_l1_is_exact_and_draws_no_warning(tmp_path, seed, l1):
+    """Their rings wrap under a concatenation and under loops that are bound to cores."""
+    model = random_graph(seed)
+    folder = built(rabbet.compile(model, "gap9", sram=l1), tmp_path)
+    (inputs,) = sample_runs(folder.inputs, 1, 0)
+    for found, expected in zip(folder.run(inputs), run_reference(model, inputs), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert folder.diagnostics == ""
 
 
 def test_the_cores_do_not_race(tmp_path):
