@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet.dialects.npu.base import NpuOp, layer_name
 from rabbet.dialects.npu.elementwise import UnaryOp
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.movement import MoveOp
 from rabbet.dialects.npu.types import Array, is_float
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
@@ -105,7 +106,7 @@ class _Search:
             and (expected := counterpart(found.view(tensor.dtype), tensor)) is not None
         ]
         fit = min(fits, key=lambda fit: distance(fit.found, fit.expected), default=None)
-        if fit is None or not (fit.op in self.incomplete or self.has_right_twin(writer)):
+        if fit is None or not (fit.op in self.incomplete or self.is_second_copy(writer, fit.op)):
             return None
         comparison = compare(layer_name(fit.op), InterpretedReference.name, fit.found, fit.expected)
         return None if comparison.passed else comparison
@@ -123,11 +124,14 @@ class _Search:
         form = values.shape, values.dtype
         return [op for op in self.incomplete if (self.tensors[op].shape, self.tensors[op].dtype) == form][:1]
 
-    def has_right_twin(self, writer: Writer) -> bool:
-        """Overlapping tiles are computed twice, so a tensor may be complete although one of them is wrong."""
-        layer, depth = self.layers[writer], self.written[writer].shape[-1]
-        return self.known.share_of(self.written[writer]) < 1 and any(
-            self.layers[other] == layer and values.shape[-1] == depth and self.looks_right(values)
+    def is_second_copy(self, writer: Writer, op: NpuOp) -> bool:
+        """Whether it spoils elements that another kernel has right, in a move or an overlapping tile."""
+        own, layer = self.written[writer], self.layers[writer]
+        is_foreign = self.known.share_of(own) < 1
+        if isinstance(op, MoveOp) and own.size == self.tensors[op].size:
+            return is_foreign or own.min() == own.max()
+        return is_foreign and any(
+            self.layers[other] == layer and values.shape[-1] == own.shape[-1] and self.looks_right(values)
             for other, values in self.written.items()
         )
 

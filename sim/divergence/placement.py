@@ -69,5 +69,6 @@ def _channels(tile: Array, part: Array) -> tuple[float, Array]:
     run = own + errors[own, own + np.arange(spare + 1)[:, None]].sum(axis=1).argmin()
     # A compiler may have dropped channels. But any channel has some neighbour, so demand a far better fit.
     nearest = errors.argmin(axis=1)
-    chosen = nearest if 4 * errors[own, nearest].sum() < errors[own, run].sum() else run
+    is_stuck = not np.ptp(tile)  # it would match any one dead channel
+    chosen = nearest if 4 * errors[own, nearest].sum() < errors[own, run].sum() and not is_stuck else run
     return float(errors[own, chosen].sum()), chosen

@@ -161,7 +161,7 @@ class _Assembler:
                 self.held = {}
             case ".layer", str(layer):
                 listing = self.listing(argument.place)
-                listing.layers[len(listing.words)] = layer.encode(errors="replace").decode()
+                listing.layers[len(listing.words)] = layer
             case ".word", int(word) if 0 <= word < 1 << 32:
                 self.listing(argument.place).words.append(word)
                 self.held = {}  # the word may have set any register

@@ -108,7 +108,8 @@ class _Evaluator:
         try:
             if token.type == "NUMBER":
                 return self.bounded(token, int(token, 10 if token.isdigit() else 0))
-            return json.loads(token) if token.type == "STRING" else str(token)
+            # Encoding refuses half of a surrogate pair, which JSON can spell.
+            return json.loads(token).encode().decode() if token.type == "STRING" else str(token)
         except ValueError:
             raise self.error(token, f"this is not a valid {token.type.lower()}") from None
 

@@ -113,6 +113,24 @@ def test_an_onnx_model():
     assert found.comparison.name == names[offset]
 
 
+@pytest.mark.parametrize("name", ["stuck", "output zero point"])
+def test_a_layer_that_only_moves_values(tmp_path, name):
+    net = Net(0)
+    x = net.conv(net.input((1, 5, 7, 8)), 8)
+    moved = net.op("TRANSPOSE", [x, net.integers([0, 3, 1, 2])], (1, 8, 5, 7))
+    (tmp_path / "model.tflite").write_bytes(original := net.finish(net.conv(moved, 8, size=3)))
+    data = rabbet.compile(original, "ethos-u55-128").data
+    fault = plant(data, *tiles(data, Kind.AVG_POOL)[-1], name)
+    found = rabbet.run(fault.data, check=tmp_path / "model.tflite").first_difference
+    assert (found.offset, found.comparison.name) == (fault.moved, f"t{moved}")
+
+
+def test_a_stuck_tile_is_not_taken_for_a_dead_channel():
+    tensor = TENSOR.copy()
+    tensor[..., 5] = -128
+    assert counterpart(np.full((8, 9, 6, 8), -128, np.int8), tensor).max() > -128
+
+
 def test_an_operator_on_the_cpu(tmp_path):
     net = Net(0)
     x = net.convert(net.conv(net.input((1, 6, 6, 8)), 8), np.float32)
