@@ -139,7 +139,7 @@ def test_what_the_model_leaves_in_float_stays_float():
 def test_a_cut_before_a_quantiser_keeps_the_layer_quantised():
     net = Net()
     layer = net.Conv(net.qdq(net.input(1, 3, 5, 5), 0.03), quantised_weights(net, 4, 3, 3, 3))
-    module = lowered(net.model(net.Erf(net.qdq(layer, 0.05))), outputs=[layer])
+    module = lowered(net.model(net.Atan(net.qdq(layer, 0.05))), outputs=[layer])
     assert float_work(module) == []
     assert census(module)["conv"] == 1
 

@@ -187,7 +187,7 @@ def test_a_cut_drops_an_unsupported_head_and_its_inputs():
     net = Net()
     features = net.Relu(net.conv(net.input(1, 2, 4, 4), 2, 3))
     feeds, body = net.sample(), net.model(features)
-    model = net.model(net.Add(net.Erf(features), net.input("a", "b")))
+    model = net.model(net.Add(net.Atan(features), net.input("a", "b")))
     with pytest.raises(RabbetError):
         import_onnx(model)
     module = lowered(model, outputs=[features])
