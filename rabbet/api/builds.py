@@ -15,7 +15,8 @@ from rabbet.dialects.ethosu.operations import Kernel
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import shape_of
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
+from rabbet.frontend.files import read_file
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation import replay
@@ -82,7 +83,7 @@ class Build:
     def original(self, model: Path) -> ModuleOp:
         """A model with the changes that compiling made to it, such as calibration."""
         if model.suffix.lower() == ".mlir":
-            return parse_ir(model.read_bytes(), str(model))
+            return parse_ir(read_file(model), str(model))
         module = replay(model, self.program.recipe or Recipe())
         # Types may differ: Vela's users often strip a model's conversions before they compile it.
         shapes = [shape_of(value) for value in functions(module)[0].args]
@@ -121,13 +122,14 @@ class Build:
 
 
 def _contents(artifact: File | bytes) -> bytes:
-    return artifact if isinstance(artifact, bytes) else Path(artifact).read_bytes()
+    return artifact if isinstance(artifact, bytes) else read_file(Path(artifact))
 
 
 def _is_xml(path: Path) -> bool:
     return path.suffix.lower() == ".xml"
 
 
+@refusing()
 def trace(
     artifact: Artifact, target: TargetChoice = None, *, model: File | None = None, layers: File | None = None
 ) -> Trace:

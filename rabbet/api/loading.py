@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict, Unpack, runti
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
+from rabbet.dialects.mem.ops import OutputOp
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
+from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
 from rabbet.passes.preparation import replay
@@ -73,6 +75,9 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
         recipe,
         Path(calibration) if calibration else None,
     )
+    main = functions(loaded.module)[0]
+    if not main.function_type.outputs.data and not any(isinstance(op, OutputOp) for op in main.body.ops):
+        raise RabbetError("the model has no outputs")
     if TargetAttr.name in loaded.module.attributes:
         own = target_of(loaded.module)
         if chosen and replace(chosen, sram=own.sram) != own:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rabbet.api.builds import Artifact, Build, File
 from rabbet.dialects.npu.types import Array
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
 from rabbet.sim import check as checking
 from rabbet.sim.arrays import Batch, batch_of, read_batch
 from rabbet.sim.divergence.layers import Divergence, first_difference
@@ -46,6 +46,7 @@ class Result:
         return all(entry.passed for entry in self.checks) if self.checks else None
 
 
+@refusing()
 def run(
     artifact: Artifact | Build | Folder,
     inputs: Inputs | None = None,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
 from rabbet.sim.traces import files
 from rabbet.sim.traces.analysis import Analysis
 from rabbet.sim.traces.comparison import Comparison
@@ -19,6 +19,7 @@ Source = Trace | str | PathLike[str]
 Tables = Analysis | Comparison
 
 
+@refusing()
 def read_trace(path: str | PathLike[str], clock_mhz: float | None = None) -> Trace:
     """Reads a file of `rabbet run --trace`, or of an HPU, whose clock is 300 MHz by default."""
     trace = files.read_trace(Path(path))

@@ -18,7 +18,7 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from rabbet.dialects.registry import load_dialect
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
 from rabbet.frontend.banking_json import parse_problems
 from rabbet.lowering.mem_to_verilog.emit import emit_verilog
 from rabbet.passes.banking.apply_banking import ApplyBanking
@@ -79,6 +79,7 @@ class Banked:
         return self.modules
 
 
+@refusing()
 def bank(
     source: Source,
     *,

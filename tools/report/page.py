@@ -11,7 +11,7 @@ from rabbet.api.builds import Artifact, Build, File
 from rabbet.api.loading import TargetChoice
 from rabbet.api.pareto import Point, pareto
 from rabbet.dialects.mem.target import TargetAttr
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
 from rabbet.sim.traces.analysis import Analysis
 from rabbet.sim.traces.ethosu.recording import DMA, NPU, floor_of
 from rabbet.sim.traces.model import Table
@@ -25,6 +25,7 @@ _GOLDEN_ANGLE = 137.5
 _CAUSE_COLOURS = "#d9480f", "#f2a93b", "#9c36b5", "#1c7ed6", "#c2255c", "#5c940d", "#868e96"
 
 
+@refusing()
 def report(
     artifact: Artifact | Build,
     target: TargetChoice = None,
