@@ -10,15 +10,26 @@ from tokenize import TokenError
 
 import numpy as np
 
+from rabbet.dialects.npu.capacity import MOST_FILE_BYTES
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file
+
+_BAD_HEADER = ValueError, SyntaxError, TokenError, OverflowError, MemoryError
+_DAMAGE = *_BAD_HEADER, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
+"""numpy makes room for whatever shape a header states. zipfile's RuntimeError is for unknown flags."""
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
-    data = path.read_bytes()
+    data = read_file(path)
     try:
         loaded = np.load(io.BytesIO(data))
+        if (
+            not isinstance(loaded, np.ndarray)
+            and sum(m.file_size for m in loaded.zip.filelist) > MOST_FILE_BYTES
+        ):
+            raise RabbetError(f"{path} unpacks to more than {MOST_FILE_BYTES:,} bytes")
         arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError) as error:
+    except _DAMAGE as error:
         raise RabbetError(f"{path} is not an intact .npz or .npy file of numbers") from error
     return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}

@@ -10,11 +10,15 @@ from rabbet.errors import RabbetError, refusing
 
 @refusing()
 def read_file(path: Path) -> bytes:
+    require_readable(path)
+    return path.read_bytes()
+
+
+def require_readable(path: Path) -> None:
     if (size := path.stat().st_size) > MOST_FILE_BYTES:
         raise RabbetError(f"a file may have {MOST_FILE_BYTES:,} bytes, not {size:,}", location=str(path))
     if path.is_char_device() or path.is_block_device():
         raise RabbetError("this is a device, not a file", location=str(path))
-    return path.read_bytes()
 
 
 def require_contents(data: bytes) -> None:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from rabbet.dialects.npu.arithmetic import code_range
-from rabbet.dialects.npu.base import constant_of, layer_name
+from rabbet.dialects.npu.base import ArithmeticOp, constant_of, layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
 from rabbet.dialects.npu.windows import WeightedOp
@@ -19,21 +19,44 @@ from rabbet.errors import RabbetError
 
 ACCUMULATOR_BITS = {1: 32, 2: 40}
 """By the bytes of an input's code."""
+LARGEST_FACTOR = 2**16
+"""From here on, one step of a sum is more than the whole range of a 16-bit result."""
 
 
 @dataclass(frozen=True)
 class CheckAccumulators(ModulePass):
-    """Refuses a layer if some input would take its weights and bias beyond the accumulator."""
+    """Refuses a layer if some input would overflow its accumulator, before or during rescaling."""
 
     name = "check-accumulators"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for layer in (layer for function in functions(op) for layer in function.body.ops):
             if isinstance(layer, WeightedOp) and not is_float(layer.input):
-                _check(layer)
+                _check_sums(layer)
+            if isinstance(layer, ArithmeticOp) and not any(map(is_float, (*layer.operands, layer.result))):
+                _check_factor(layer)
 
 
-def _check(op: WeightedOp) -> None:
+def _check_factor(op: ArithmeticOp) -> None:
+    """Kernels shift a sum left in 32 bits before they multiply it."""
+    if (
+        op.output.data.multipliers
+        or dtype_of(op.result).itemsize > 2
+        or not (scaling := op.implied_scaling())
+    ):
+        return
+    factors = (
+        math.ldexp(abs(m), -shift) for m, shift in zip(scaling.multipliers, scaling.shifts, strict=True)
+    )
+    if max(factors) >= LARGEST_FACTOR:
+        raise RabbetError(
+            f"its scales would multiply a sum by {LARGEST_FACTOR:,} or more, which overflows;"
+            " quantise the model again, with data that reaches this layer",
+            layer_name(op),
+        )
+
+
+def _check_sums(op: WeightedOp) -> None:
     weights, bias = constant_of(op.weights), constant_of(op.bias)
     bits = ACCUMULATOR_BITS.get(dtype_of(op.input).itemsize)
     if weights is None or bias is None or bits is None:

@@ -15,6 +15,7 @@ from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import Array, is_float
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite import import_tflite, read_model
 from rabbet.frontend.tflite.model import Model
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
@@ -100,7 +101,7 @@ def check(program: Runnable, original: Path, runs: Sequence[Run]) -> list[Compar
         from rabbet.sim.oracles.replay import check_replayed  # it builds on this module
 
         return check_replayed(program, original, recipe, runs)
-    return check_tflite(program, original.read_bytes(), runs)
+    return check_tflite(program, read_file(original), runs)
 
 
 def check_tflite(program: Runnable, original: bytes, runs: Iterable[Run]) -> list[Comparison]:

@@ -18,7 +18,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.errors import RabbetError
-from rabbet.frontend.files import read_file
+from rabbet.frontend.files import require_readable
 from rabbet.frontend.mlir import reading_ir, require_defined_first
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.preparation import import_model
@@ -60,9 +60,11 @@ class RabbetOpt(xDSLOptMain):
         return import_model(Path(self.args.input_file) if self.args.input_file else stream.read(), Recipe())
 
     def get_input_stream(self) -> tuple[IO[bytes], str]:
+        if self.args.input_file:
+            require_readable(Path(self.args.input_file))
         stream, extension = super().get_input_stream()
         with stream:
-            data = read_file(Path(self.args.input_file)) if self.args.input_file else stream.read()
+            data = stream.read()
         if (extension := extension.lower()) not in self.available_frontends:
             raise RabbetError("the input must be .mlir, .tflite or .onnx", location=self.source)
         return BytesIO(data.removeprefix(BOM_UTF8)), extension

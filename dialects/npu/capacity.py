@@ -19,7 +19,7 @@ MOST_WINDOW = 2**16
 def require_size(shape: Sequence[int]) -> None:
     if len(shape) > MOST_AXES:
         raise VerifyException(f"a tensor may have {MOST_AXES} axes, not {len(shape)}")
-    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+    if math.prod(filter(None, map(abs, shape))) > MOST_ELEMENTS:
         raise VerifyException(f"a tensor may have {MOST_ELEMENTS:,} elements, and {list(shape)} is more")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ def _read(data: bytes) -> Model:
     ]
     for graph in (main, *others):
         _check_indices(graph)
+    for index, count in Counter(main.inputs).items():
+        if main.is_constant(index) or count > 1:
+            raise RabbetError(
+                f"{DAMAGED}: input {main.tensors[index].name!r} is a constant, or is listed twice"
+            )
     main.subgraphs = others
     main.metadata = {
         _text(entry.Name()): buffers[entry.Buffer()].tobytes() for entry in _tables(file, "Metadata")

@@ -83,7 +83,9 @@ class Reference:
         values = {i: tensor.data for i, tensor in enumerate(self.graph.tensors) if tensor.data is not None}
         values.update(zip(self.graph.inputs, inputs, strict=True))
         for engine, fed, written in self.stages:
-            values.update(zip(written, engine.run([values[tensor] for tensor in fed]), strict=True))
+            for tensor, array in zip(written, engine.run([values[tensor] for tensor in fed]), strict=True):
+                shape = self.graph.tensors[tensor].shape  # LiteRT derives its own, and TFLite Micro does not
+                values[tensor] = array.reshape(shape) if array.size == math.prod(shape) else array
         return [values[tensor] for tensor in self.graph.outputs]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.base import ConstOp
+from rabbet.dialects.npu.base import ConstOp, require
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.movement import Resampling, ResizeOp, Sampling
 from rabbet.dialects.npu.types import Array, shape_of
@@ -33,7 +33,8 @@ def resize(node: Node) -> SSAValue:
 
     x = node.input() if mode == "nearest" else node.real(node.input())
     sources, targets = [], _targets(node)
-    require_size([resized for resized, _ in targets])
+    require_size(sizes := [resized for resized, _ in targets])
+    require(min(sizes) > 0, f"every size must be positive, not {sizes}")
     for size, (resized, scale) in zip(shape_of(x), targets, strict=True):
         positions = _positions(convention, size, resized, scale)
         sources.append(np.clip(rounding(positions) if mode == "nearest" else positions, 0, size - 1))
