@@ -116,7 +116,7 @@ class _Chooser:
         cpu, count = self.cpu, self.count
         (pixels, channels), depth = cpu.dot_block, count["c"]
         taps = count["ky"] * count["kx"]
-        is_grouped = any(at.step("c") != 0 for element in self._inputs() for at in element.indices)
+        is_grouped = self._is_grouped()
         widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
         patch = taps * count["k"] * (2 if widens else self._bytes("input"))
         block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
@@ -166,6 +166,10 @@ class _Chooser:
 
     def _inputs(self) -> list[Load]:
         return accesses(self.kernel, "input")
+
+    def _is_grouped(self) -> bool:
+        """Whether the channels of the result read different parts of the input."""
+        return any(at.step("c") != 0 for element in self._inputs() for at in element.indices)
 
     def _first_after_sum(self) -> str:
         """The first array that the output stage writes."""
@@ -243,7 +247,24 @@ class _Chooser:
         count = self.count
         sharing = self.cpu.cores if count["y"] * count["x"] < self.cpu.cores else 1
         block = min(max(self.cpu.vector_bytes, 8), math.ceil(count["c"] / sharing))
+        # Neighbouring pixels share each vector of weights, and their sums do not wait for each other.
+        is_dense = "weights" in self.scope.arrays and count["k"] > 1 and not self.is_guarded
+        is_dense = is_dense and not self._is_grouped() and self.cpu.cores == 1
+        patch = count["ky"] * count["kx"] * count["k"] * self._bytes("input") if is_dense else 0
+        room = self.cpu.stack_bytes // (patch * self.is_padded + block * self._bytes("sum"))
+        pixels = min(self.cpu.dot_block[0], room) * is_dense
+        if pixels:
+            yield Split(loop="x", inner="pixel", by=pixels)
+            if self.is_padded:
+                yield CacheRead(loop="pixel", array="input", into="patch")
         yield Split(loop="c", inner="channel", by=block)
         yield from self._bind(y=count["y"], x=count["x"], c=count["c"] // block or 1)
         yield Reorder(loop="channel", inside="k")
-        yield Vectorize(loop="channel")
+        if not pixels:
+            yield Vectorize(loop="channel")
+            return
+        yield Reorder(loop="pixel", inside="k")
+        yield Split(loop="channel", writing="sum", inner="lane", by=max(self.cpu.vector_bytes // 4, 1))
+        yield Vectorize(loop="lane")
+        yield Vectorize(loop="channel", writing="output")
+        yield from (Unroll(loop=name, writing="sum") for name in ("channel", "pixel"))

@@ -20,10 +20,6 @@ from rabbet.sim.tensors import Port
 _SHOWN_LINES = 20
 
 
-class MissingTool(RabbetError):
-    pass
-
-
 class Folder:
     """Builds in a temporary copy. State persists from one `run` to the next, until `reset`."""
 
@@ -45,7 +41,7 @@ class Folder:
                 f"{manifest.target} cannot run on {on!r}; it has {', '.join(others) or 'only its default'}"
             )
         if missing := [tool for tool in manifest.runners[goal] if not shutil.which(tool)]:
-            raise MissingTool(f"running {manifest.target} needs {' and '.join(missing)} on the PATH")
+            raise RabbetError(f"running {manifest.target} needs {' and '.join(missing)} on the PATH")
         self._copy = tempfile.TemporaryDirectory(prefix="rabbet-")
         self.build = Path(self._copy.name)
         for file in path.iterdir():
@@ -67,7 +63,7 @@ class Folder:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Unless `run_all` has just been through the same inferences, this starts the program anew."""
-        self._history.append(inputs)
+        self._history.append([np.array(array) for array in inputs])
         if list(map(self._record, self._history)) == self._records[: len(self._history)]:
             return self._results[len(self._history) - 1]
         return self.run_all(self._history if self.manifest.has_state else [inputs])[-1]

@@ -34,10 +34,8 @@ class CLayer:
         self.target, self.body = target, body
         (self.op,) = body.operators
         self.filters = Filters.of(self.op)
-        block, room = (
-            target.cpu.dot_block[1],
-            math.inf if target.computes_in_arena else target.sram or math.inf,
-        )
+        block = max(target.cpu.dot_block[1], target.cpu.vector_bytes // 2)
+        room = math.inf if target.computes_in_arena else target.sram or math.inf
         # Thinner slices leave registers idle, but may be all that a fast memory holds.
         self.depth_step = block if 2 * block * self.weight_bytes[0] <= room else 1
 

@@ -37,39 +37,55 @@ class Rescaling(NamedTuple):
         multipliers = np.array(scaling.multipliers, object) << np.maximum(-shifts, 0)
         shifts = np.maximum(shifts, 0)
         offsets = np.array(added or [0] * len(shifts), object)
-        twice = (shifts > 31) & (scaling.rounding == Rounding.DOUBLE)
         result = int(((bound * abs(multipliers) + abs(offsets)) >> shifts).max()) + 1
-
-        lifts = np.maximum(31 - shifts, 0)
-        is_high = (
-            scaling.rounding != Rounding.TRUNCATE and (twice | (shifts <= 31)).all() and not offsets.any()
-        )
-        is_high = is_high and abs(multipliers).max() < 2**31 and (bound << lifts).max() < 2**31
-        is_high = (
-            is_high
-            and ((bound * abs(multipliers) << lifts >> 31) + (1 << shifts + lifts >> 32)).max() < ROOM_32
-        )
-        if not twice.any() and not offsets.any():
-            spare = np.minimum([(m & -m).bit_length() - 1 if m else 0 for m in multipliers], shifts)
-            short, by = multipliers >> spare, shifts - spare
-        else:
-            short, by = multipliers, shifts
-        half = (1 << by) >> 1
-        if scaling.rounding == Rounding.TRUNCATE:
-            nudges, drops = -half, 1 - (1 << by)
-        else:
-            nudges, drops = twice.astype(object) * 2**30, twice.astype(object) * 2**31
-        widest = max(
-            np.max(bound), (bound * abs(short) + abs(offsets) + abs(nudges) + abs(drops) + half).max()
-        )
-        if widest >= ROOM_32 and is_high and shifts.max() < 63:
-            columns = {"lift": lifts, "multiplier": multipliers, "shift": shifts + lifts - 31}
-            return cls(Form.HIGH, _compact(columns), result)
-        form = (
-            Form.PRODUCT_32 if widest < ROOM_32 else Form.PRODUCT_64 if widest < 2**63 else Form.PRODUCT_WIDE
-        )
-        columns = {"multiplier": short, "offset": offsets, "nudge": nudges, "drop": drops, "shift": by}
+        form, columns = _as_product(multipliers, shifts, offsets, scaling.rounding, bound)
+        if (
+            form != Form.PRODUCT_32
+            and not offsets.any()
+            and (high := _as_high(multipliers, shifts, scaling.rounding, bound))
+        ):
+            form, columns = Form.HIGH, high
         return cls(form, _compact(columns), min(result, 2**62))
+
+
+def _as_product(
+    multipliers: Array, shifts: Array, offsets: Array, rounding: Rounding, bound: int | Array
+) -> tuple[Form, dict[str, Array]]:
+    twice = ((shifts > 31) & (rounding == Rounding.DOUBLE)).astype(object)
+    if not twice.any() and not offsets.any():  # a multiplier's trailing zeros cancel against the shift
+        spare = np.minimum([(m & -m).bit_length() - 1 if m else 0 for m in multipliers], shifts)
+        multipliers, shifts = multipliers >> spare, shifts - spare
+    half = 1 << shifts >> 1
+    nudges, drops = (
+        (-half, 1 - (1 << shifts)) if rounding == Rounding.TRUNCATE else (twice * 2**30, twice * 2**31)
+    )
+    widest = max(
+        np.max(bound), (bound * abs(multipliers) + abs(offsets) + abs(nudges) + abs(drops) + half).max()
+    )
+    form = Form.PRODUCT_32 if widest < ROOM_32 else Form.PRODUCT_64 if widest < 2**63 else Form.PRODUCT_WIDE
+    return form, {
+        "multiplier": multipliers,
+        "offset": offsets,
+        "nudge": nudges,
+        "drop": drops,
+        "shift": shifts,
+    }
+
+
+def _as_high(
+    multipliers: Array, shifts: Array, rounding: Rounding, bound: int | Array
+) -> dict[str, Array] | None:
+    """The high half of a product rounds at bit 31, so a factor that rounds once must not shift further."""
+    most = {Rounding.DOUBLE: 62, Rounding.NATURAL: 31, Rounding.TRUNCATE: -1}[rounding]
+    if shifts.max() > most or abs(multipliers).max() >= 2**31:
+        return None
+    # What a shift lacks of 31 is made up in the multiplier, as far as that has room, and then in the value.
+    short = np.maximum(31 - shifts, 0)
+    inside = np.minimum([31 - abs(m).bit_length() for m in multipliers], short)
+    lifts, multipliers, shifts = short - inside, multipliers << inside, shifts + short - 31
+    rounded = ((bound << lifts) * abs(multipliers) >> 31) + (1 << shifts >> 1)
+    fits = (bound << lifts).max() < 2**31 and rounded.max() < ROOM_32
+    return {"lift": lifts, "multiplier": multipliers, "shift": shifts} if fits else None
 
 
 def _compact(columns: dict[str, Array]) -> dict[str, Array]:
