@@ -19,7 +19,7 @@ func.func @main(%x: !narrow) -> !narrow {
     %r = npu.conv %a, %w, %b window<> : (!narrow, tensor<32x1x1x16x!q>, tensor<32xi32>) -> !wide
     cascade.yield %r : !wide
   } : (!narrow) -> !wide loc("expand")
-  %[[F:.*]] = cascade.layer(%e) plan<tile = [1, 2, 8, 16], block = [2, 8, 16], loops = [<id = 0, axis = 1>, <id = 1, axis = 3>]> {
+  %f = cascade.layer(%e) plan<tile = [1, 2, 8, 16], block = [2, 8, 16], loops = [<id = 0, axis = 1>, <id = 1, axis = 3>]> {
   ^bb0(%a: !wide):
     %w = npu.const dense<1> : tensor<1x3x3x32xi8> -> tensor<1x3x3x32x!q>
     %b = npu.const dense<0> : tensor<32xi32> -> tensor<32xi32>
@@ -50,7 +50,7 @@ func.func @main(%x: !narrow) -> !narrow {
     %r = npu.conv %a, %w, %b window<> : (!narrow, tensor<32x1x1x16x!q>, tensor<32xi32>) -> !wide
     cascade.yield %r : !wide
   } : (!narrow) -> !wide loc("expand")
-  %[[F:.*]] = cascade.layer(%e) plan<tile = [1, 8, 8, 32], block = [2, 8, 16]> {
+  %f = cascade.layer(%e) plan<tile = [1, 8, 8, 32], block = [2, 8, 16]> {
   ^bb0(%a: !wide):
     %w = npu.const dense<1> : tensor<1x3x3x32xi8> -> tensor<1x3x3x32x!q>
     %b = npu.const dense<0> : tensor<32xi32> -> tensor<32xi32>
@@ -81,7 +81,7 @@ func.func @main(%x: !narrow) -> !narrow {
     %r = npu.conv %a, %w, %b window<> : (!narrow, tensor<32x1x1x16x!q>, tensor<32xi32>) -> !wide
     cascade.yield %r : !wide
   } : (!narrow) -> !wide loc("expand")
-  %[[F:.*]] = cascade.layer(%e) {
+  %f = cascade.layer(%e) {
   ^bb0(%a: !wide):
     %w = npu.const dense<1> : tensor<1x3x3x32xi8> -> tensor<1x3x3x32x!q>
     %b = npu.const dense<0> : tensor<32xi32> -> tensor<32xi32>
