@@ -2,31 +2,72 @@
 
 Tools that compare a compiled file with its original match tensors by name. Locations hold the names
 too, but are not printed by default, and printed IR must compile to the same bytes. So the module
-lists each name with its tensor's type, which shape and quantisation usually make unique.
+lists each name with its tensor's type, the operator that makes it, and the tensors that this reads.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 from urllib.parse import quote, unquote
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, NameLoc
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, NameLoc, StringAttr
+from xdsl.ir import Attribute, SSAValue
 
 from rabbet.dialects.npu.base import ConstOp, NpuOp, layer_name
 
 _KEY = "npu.names"
 
 
+class _Origin(NamedTuple):
+    type: Attribute
+    operator: str
+    sources: list[str]
+
+
 def record_names(module: ModuleOp) -> None:
     """Call it just after import, when the last operator at each location makes the tensor of that name."""
-    ops = (op for op in module.walk() if isinstance(op, NpuOp) and not isinstance(op, ConstOp))
-    types = {layer_name(op): op.results[0].type for op in ops if isinstance(op.location, NameLoc)}
-    # xDSL cannot parse a key that is not ASCII.
-    module.attributes[_KEY] = DictionaryAttr({quote(name, "/;: "): type for name, type in types.items()})
+    ops = [op for op in module.walk() if isinstance(op, NpuOp) and not isinstance(op, ConstOp)]
+    # xDSL cannot parse text that is not ASCII.
+    names: dict[SSAValue, str] = {
+        op.result: quote(layer_name(op), "/;: ") for op in ops if isinstance(op.location, NameLoc)
+    }
+    entries = {}
+    for op in ops:
+        if op.result in names:
+            sources = (names[operand] for operand in op.operands if operand in names)
+            entries[names[op.result]] = ArrayAttr([op.result.type, *map(StringAttr, (op.name, *sources))])
+    module.attributes[_KEY] = DictionaryAttr(entries)
 
 
-def recorded_names(module: ModuleOp) -> dict[str, Attribute]:
-    """The type of each named tensor, in the model's order."""
-    names = module.attributes.get(_KEY)
-    entries = names.data.items() if isinstance(names, DictionaryAttr) else ()
-    return {unquote(name): type for name, type in entries}
+class Names:
+    """Hands out each recorded name once."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        recorded = module.attributes.get(_KEY)
+        self._origins: dict[str, _Origin] = {}
+        self._taken: set[str] = set()
+        for name, entry in recorded.data.items() if isinstance(recorded, DictionaryAttr) else ():
+            type, *texts = cast(ArrayAttr[StringAttr], entry)
+            operator, *sources = (unquote(text.data) for text in texts)
+            self._origins[unquote(name)] = _Origin(type, operator, sources)
+
+    def take(self, name: str) -> None:
+        self._taken.add(name)
+
+    def _unused(self, type: Attribute) -> list[str]:
+        return [n for n, origin in self._origins.items() if n not in self._taken and origin.type == type]
+
+    def of_result(self, type: Attribute, operator: str, named_sources: Sequence[str]) -> str | None:
+        """Ask in running order: among layers that are alike, the model's order decides."""
+        fitting, read = self._unused(type), self._origins.keys() & named_sources
+        alike = (name for name in fitting if self._origins[name].operator == operator)
+        first = next((name for name in alike if read.issubset(self._origins[name].sources)), None)
+        return fitting[0] if len(fitting) == 1 else first
+
+    def of_source(self, type: Attribute, reader: str | None) -> str | None:
+        """`reader` names the result of the layer that reads it. Ask in the order of the operands."""
+        fitting = self._unused(type)
+        sources = self._origins[reader].sources if reader in self._origins else []
+        first = next((name for name in sources if name in fitting), None)
+        return fitting[0] if len(fitting) == 1 else first

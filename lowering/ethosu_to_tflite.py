@@ -31,7 +31,7 @@ from rabbet.dialects.mem.ops import (
     ViewOp,
     owner_of,
 )
-from rabbet.dialects.names import recorded_names
+from rabbet.dialects.names import Names
 from rabbet.dialects.npu.recipe import RECIPE_METADATA, recipe_of
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, plain_type, tensor_type
@@ -78,7 +78,7 @@ class _Emitter:
         self.target, self.ops, self.writer = target_of(module), ops, ModelWriter()
         if recipe := recipe_of(module):
             self.writer.add_metadata(RECIPE_METADATA, msgspec.json.encode(recipe))
-        self.unused_names = recorded_names(module)
+        self.names = Names(module)
         self.offsets: dict[int, int] = {}
         """In the arena, by tensor."""
         self.tensors: dict[tuple[StorageOp, Attribute], int] = {}
@@ -121,23 +121,36 @@ class _Emitter:
         return inputs, outputs, list(dict.fromkeys(states))
 
     def _declare_layer(self, op: ComputeOp) -> tuple[list[int], int]:
-        sources = [self._tensor(source) for source in op.sources]
+        name = self._name_of(op.destination) or self.names.of_result(
+            type_of(op.destination).tensor,
+            op.definition.body().operators[-1].name,
+            [known for source in op.sources if (known := self._name_of(source))],
+        )
+        if name:
+            self.names.take(name)
+        sources = [
+            self._tensor(source, self.names.of_source(type_of(source).tensor, name)) for source in op.sources
+        ]
         for source, tensor in zip(op.sources, sources, strict=True):
             self.read[owner_of(source)].append(tensor)
-        result = self._tensor(op.destination)
+        result = self._tensor(op.destination, name)
         self.written[owner_of(op.destination)].append(result)
         return sources, result
 
-    def _tensor(self, buffer: SSAValue, name: str | None = None) -> int:
+    def _name_of(self, buffer: SSAValue) -> str | None:
+        """None until the buffer has a tensor."""
+        known = self.tensors.get((owner_of(buffer), type_of(buffer).tensor))
+        return None if known is None else self.writer.model.tensors[known].name
+
+    def _tensor(self, buffer: SSAValue, name: str | None) -> int:
         known = self.tensors.get((owner_of(buffer), type_of(buffer).tensor))
         return self._new_tensor(buffer, name) if known is None else known
 
     def _new_tensor(self, buffer: SSAValue, name: str | None) -> int:
         owner, type = owner_of(buffer), type_of(buffer).tensor
         if name is None:
-            fitting = [unused for unused, named in self.unused_names.items() if named == type]
-            name = fitting[0] if len(fitting) == 1 else f"tensor{len(self.writer.model.tensors)}"
-        self.unused_names.pop(name, None)
+            name = f"tensor{len(self.writer.model.tensors)}"
+        self.names.take(name)
         if isinstance(owner, ConstantOp):
             data = np.frombuffer(owner.value.data.data, dtype_of(type)).reshape(type.get_shape())
             tensor = self.writer.add_tensor(name, type, data)

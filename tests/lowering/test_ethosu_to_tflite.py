@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
 from xdsl.parser import Parser
 
+import rabbet
 from rabbet.dialects.ethosu.ops import CommandOp, LaunchAttr, NpuAttr
 from rabbet.dialects.names import record_names
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
@@ -20,6 +21,7 @@ from rabbet.passes.insert_waits import InsertWaits
 from rabbet.sim.oracles.tflite import Micro
 from rabbet.sim.program import Program
 from rabbet.targets.description import attach, load_target
+from tests.support.tflite_models import Net
 
 ROW, SQUARE = (f"tensor<{shape}x!npu.q<i8, 0.5, -3>>" for shape in ("1x16", "4x4"))
 ROWS, SQUARES = f"!mem.buffer<{ROW}>", f"!mem.buffer<{SQUARE}>"
@@ -121,11 +123,11 @@ def test_streams_share_their_regions_and_the_scratch_ends_with_the_last_buffer()
     assert calls[1].outputs == model.outputs[:1]
 
 
-@pytest.mark.parametrize(("rival", "expected"), [("y", "höhe/1;a:0"), ("of the same type", "tensor3")])
-def test_cpu_tensors_have_the_models_name_if_their_type_tells_which(rival, expected):
+@pytest.mark.parametrize(("rival", "expected"), [("y", "tensor3"), ("of the same type", "of the same type")])
+def test_cpu_tensors_have_the_models_name_unless_a_port_has_it(rival, expected):
     imported = read(f"""
         func.func @main(%x: {ROW}) {{
-          %0 = npu.maximum %x, %x : ({ROW}, {ROW}) -> {ROW} loc("{rival}")
+          %0 = npu.minimum %x, %x : ({ROW}, {ROW}) -> {ROW} loc("{rival}")
           %1 = npu.reshape %0 : ({ROW}) -> {SQUARE} loc("other shape")
           %2 = npu.maximum %0, %x : ({ROW}, {ROW}) -> {ROW} loc("höhe/1;a:0")
           func.return
@@ -135,7 +137,7 @@ def test_cpu_tensors_have_the_models_name_if_their_type_tells_which(rival, expec
     model = read_model(compiled(TWO_STREAMS, "ethos-u55-128", read(str(imported)).attributes))
     maximum = model.operators[1]
     names = [model.tensors[index].name for index in maximum.inputs + maximum.outputs]
-    assert names == ["x", expected, "tensor4"]
+    assert names == ["x", expected, "höhe/1;a:0"]
 
 
 def test_a_recipe_is_kept_as_metadata():
@@ -247,3 +249,23 @@ def test_refuses_a_stream_of_16_mib():
     command.launch = LaunchAttr(command.launch.data._replace(writes=(("DMA_LEN", 16),) * (2**21 - 1)))
     with pytest.raises(RabbetError, match="below 16 MiB"):
         emit_tflite(module)
+
+
+def test_cpu_tensors_of_one_type_keep_the_models_names():
+    net = Net()
+    x = net.input((1, 4, 4, 3))
+    shared = net.new_element()
+    for _ in range(2):
+        x = net.convert(net.op("QUANTIZE", [net.conv(x, 3)], None, shared), np.float32)
+        x = net.op("QUANTIZE", [net.op("SIN", [net.op("FLOOR", [x])])], None, shared)
+    original = net.finish(net.conv(x, 3))
+
+    def float_operators(data):
+        model = read_model(data)
+        return [
+            (op.builtin, [model.tensors[tensor].name for tensor in op.inputs + op.outputs])
+            for op in model.operators
+            if op.builtin in ("DEQUANTIZE", "FLOOR", "SIN")
+        ]
+
+    assert float_operators(rabbet.compile(original, "ethos-u55-128").data) == float_operators(original)
