@@ -11,7 +11,8 @@ from typing import Literal
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, refusing
+from rabbet.frontend.files import read_file
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.asm_to_ethosu import module_of
 from rabbet.lowering.asm_to_tflite import read_streams, replace_streams
@@ -34,6 +35,7 @@ FORMS: dict[str, Form] = {".s": "asm", ".asm": "asm", ".hex": "hex", ".bin": "bi
 """By the suffix of a file."""
 
 
+@refusing()
 def assemble(
     source: Source,
     *,
@@ -50,9 +52,10 @@ def assemble(
     listings = read_listings(source, target)
     if into is None:
         return write_listings(listings, emit, level, bare)
-    return replace_streams(into if isinstance(into, bytes) else Path(into).read_bytes(), listings)
+    return replace_streams(into if isinstance(into, bytes) else read_file(Path(into)), listings)
 
 
+@refusing()
 def disassemble(source: Source, *, level: Level = "operations", target: str | None = None) -> str:
     """Assembly that gives the same streams back. The options are those of `rabbet disasm`."""
     return write_assembly(read_listings(source, target), level)
@@ -68,7 +71,7 @@ def read_listings(source: Source, target: str | None = None) -> list[Listing]:
     if isinstance(source, bytes):
         return read_streams(source) if is_tflite(source) else read_binary(source, npu)
     path = Path(source)
-    data, form = path.read_bytes(), FORMS.get(path.suffix.lower())
+    data, form = read_file(path), FORMS.get(path.suffix.lower())
     if is_tflite(data) or path.suffix.lower() == ".tflite":
         return read_streams(data)
     if form == "mlir":
@@ -102,4 +105,4 @@ def _text(data: bytes, path: Path) -> str:
         return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise RabbetError(f"{path}:{line}: this is not text in UTF-8") from None
+        raise RabbetError("this is not text in UTF-8", location=f"{path}:{line}") from None

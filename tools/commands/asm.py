@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from rabbet.api.assembling import write_listings
+from rabbet.frontend.files import read_file
 from rabbet.lowering.asm_to_tflite import replace_streams
 from rabbet.tools.files import write_whole
 from rabbet.tools.streams import add_stream_arguments, output_form, read_source
@@ -24,6 +25,6 @@ def main(arguments: argparse.Namespace) -> int:
     elif arguments.emit or arguments.bare:
         arguments.usage_error("--into writes a .tflite, so it does not go with --emit or --bare")
     else:
-        data = replace_streams(arguments.into.read_bytes(), read_source(arguments))
+        data = replace_streams(read_file(arguments.into), read_source(arguments))
     write_whole(arguments.output, data)
     return 0

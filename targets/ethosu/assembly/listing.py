@@ -40,8 +40,8 @@ class Place(NamedTuple):
 
 
 class AssemblyError(RabbetError):
-    def __init__(self, message: str, place: Place) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, place: Place, location: str | None = None) -> None:
+        super().__init__(message, location=location)
         self.place = place
 
     def within(self, name: str, lines: list[str]) -> AssemblyError:
@@ -50,7 +50,7 @@ class AssemblyError(RabbetError):
         skipped = max(column - 80, 0)
         excerpt = "".join(c if c.isprintable() else " " for c in lines[line - 1][skipped : skipped + 120])
         shown = f"\n    {excerpt}\n    {'^':>{column - skipped}}"
-        return AssemblyError(f"{name}:{line}:{column}: {self.message}{shown}", self.place)
+        return AssemblyError(self.message + shown, self.place, f"{name}:{line}:{column}")
 
 
 def lines_of(text: str) -> list[str]:

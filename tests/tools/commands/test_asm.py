@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -156,6 +157,14 @@ def test_a_refusal_leaves_the_output_alone(run, text, into, message):
 def test_wrong_usage_exits_with_2(run, line):
     with pytest.raises(SystemExit, match="2"):
         run(line)
+
+
+@pytest.mark.parametrize(("source", "location"), [("absent.s", "absent.s"), ("\n CONV 1", "<text>:2:2")])
+def test_the_api_raises_errors_that_cross_processes(source, location):
+    with pytest.raises(rabbet.RabbetError) as raised:
+        rabbet.assemble(source)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.location, str(copy)) == (location, str(raised.value))
 
 
 def test_compiling_and_the_pass_driver_do_without_lark():
