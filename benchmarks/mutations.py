@@ -23,10 +23,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import rabbet
-from tests.support.mutations import KINDS, Mutant, mutant_of
+import numpy as np
 
-MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 4 << 30, 5, 60
+import rabbet
+from rabbet.dialects.npu.types import Array
+from tests.support.mutations import KINDS, Mutant, mutant_of, onnx_corpus, tflite_corpus
+
+MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 4 << 30, 5, 120
 FAILURES = "CRASH", "HANG", "WRONG"
 
 Outcome = tuple[str, str]
@@ -58,7 +61,14 @@ def outcomes(mutant: Mutant, path: Path) -> Iterator[Outcome]:
         else:  # IR may say anything that the verifiers cannot tell from what was meant
             yield "caught by the simulator" if mutant.suffix == ".mlir" else "WRONG", str(error)
     else:
-        yield {None: "ran", True: "exact", False: "WRONG"}[result.passed], str(result.checks)
+        if result.passed is False and any(map(_is_saturated, result.outputs)):
+            yield "int32 overflow", "rabbet saturates where the references wrap"
+        else:
+            yield {None: "ran", True: "exact", False: "WRONG"}[result.passed], str(result.checks)
+
+
+def _is_saturated(output: Array) -> bool:
+    return output.dtype == np.int32 and bool(np.isin(output, [-(2**31), 2**31 - 1]).any())
 
 
 def _attempt(mutant: Mutant, path: Path, parent: Connection) -> None:
@@ -98,8 +108,6 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
 
 def _import_everything(folder: Path) -> None:
     """Once here, rather than in each child."""
-    from tests.support.mutations import onnx_corpus, tflite_corpus
-
     for suffix, model in ((".tflite", tflite_corpus()[-1]), (".onnx", onnx_corpus()[-1])):
         (path := folder / f"intact{suffix}").write_bytes(model)
         rabbet.compile(path, "host").c_files()

@@ -10,9 +10,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from rabbet.dialects.npu.arithmetic import code_range
-from rabbet.dialects.npu.base import ArithmeticOp, constant_of, layer_name
+from rabbet.dialects.npu.arithmetic import Scaling, code_range
+from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of, layer_name
+from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.softmax import difference_scaling_16
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
 from rabbet.dialects.npu.windows import WeightedOp
 from rabbet.errors import RabbetError
@@ -33,17 +35,21 @@ class CheckAccumulators(ModulePass):
         for layer in (layer for function in functions(op) for layer in function.body.ops):
             if isinstance(layer, WeightedOp) and not is_float(layer.input):
                 _check_sums(layer)
-            if isinstance(layer, ArithmeticOp) and not any(map(is_float, (*layer.operands, layer.result))):
+            if isinstance(layer, NpuOp) and not any(map(is_float, (*layer.operands, layer.result))):
                 _check_factor(layer)
 
 
-def _check_factor(op: ArithmeticOp) -> None:
+def _implied_scaling(op: NpuOp) -> Scaling | None:
+    if isinstance(op, SoftmaxOp) and dtype_of(op.input).itemsize == 2:
+        return difference_scaling_16(quantization_of(op.input).scale * op.beta.value.data)
+    if isinstance(op, ArithmeticOp) and not op.output.data.multipliers and dtype_of(op.result).itemsize <= 2:
+        return op.implied_scaling()
+    return None
+
+
+def _check_factor(op: NpuOp) -> None:
     """Kernels shift a sum left in 32 bits before they multiply it."""
-    if (
-        op.output.data.multipliers
-        or dtype_of(op.result).itemsize > 2
-        or not (scaling := op.implied_scaling())
-    ):
+    if (scaling := _implied_scaling(op)) is None:
         return
     factors = (
         math.ldexp(abs(m), -shift) for m, shift in zip(scaling.multipliers, scaling.shifts, strict=True)

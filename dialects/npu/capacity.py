@@ -10,8 +10,11 @@ from xdsl.utils.exceptions import VerifyException
 MOST_FILE_BYTES = 2**30
 MOST_ELEMENTS = 2**27
 MOST_AXES = 16
+LONGEST_AXIS = 2**24
 MOST_OPERATORS = 2**15
 """With constants, and after recurrent layers and repeats are unrolled."""
+MOST_MOVES_IN_A_ROW = 200
+"""Operators that only move or convert one tensor. Rewrites follow such a chain to its end at once."""
 MOST_WINDOW = 2**16
 """For a window's span, stride and padding."""
 
@@ -21,6 +24,8 @@ def require_size(shape: Sequence[int]) -> None:
         raise VerifyException(f"a tensor may have {MOST_AXES} axes, not {len(shape)}")
     if math.prod(filter(None, map(abs, shape))) > MOST_ELEMENTS:
         raise VerifyException(f"a tensor may have {MOST_ELEMENTS:,} elements, and {list(shape)} is more")
+    if max(shape, default=0) > LONGEST_AXIS:
+        raise VerifyException(f"an axis may have {LONGEST_AXIS:,} elements, not {max(shape):,}")
 
 
 def require_operators(count: int) -> None:

@@ -57,7 +57,8 @@ def _parse(data: bytes) -> onnx.ModelProto:
 def _names(graph: onnx.GraphProto) -> Iterator[object]:
     yield from (entry.name for entry in (*graph.input, *graph.output, *graph.initializer))
     for node in graph.node:
-        yield from (node.name, node.op_type, *node.input, *node.output)
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
 
 
 def _load_external_data(model: onnx.ModelProto, folder: Path) -> None:

@@ -67,8 +67,10 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.graph, self.opsets = model.graph, opsets(model)
         self.outputs = [output.name for output in self.graph.output]
-        needed = needed_nodes(self.graph, self.outputs)
-        self.nodes = [plain for node in needed for plain in expand_qoperator(node)]
+        self.nodes: list[NodeProto] = []
+        for node in needed_nodes(self.graph, self.outputs):
+            with _blaming(node_name(node), node.op_type):
+                self.nodes += expand_qoperator(node)
         self.read = {*self.outputs, *(name for node in self.nodes for name in node.input)}
         self.operators = {node.op_type for node in self.nodes}
         self.appender = Appender()

@@ -44,6 +44,8 @@ def concatenate(node: Node) -> SSAValue:
 
 @imports("PACK")
 def pack(node: Node) -> SSAValue:
+    count = len(node.operator.inputs)
+    require(node.option("ValuesCount") == count, f"its options do not count its {count} inputs")
     axis = axis_of(node.input(), node.option("Axis"), extra=1)
     pieces = [node.reshape(x, (*shape_of(x)[:axis], 1, *shape_of(x)[axis:])) for x in node.inputs()]
     return node.join([node.relabel(piece, node.element) for piece in pieces], axis)

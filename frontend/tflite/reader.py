@@ -110,10 +110,14 @@ def _element(name: str, dtype: np.dtype[Any], stored: Any, shape: tuple[int, ...
         dtype.itemsize >= 4 and min(scales) == 0
     ):  # a bias's scales are never used, and may underflow
         return plain_type(dtype)
+    if (
+        not (zero_points := _numbers(stored, "ZeroPoint")) and dtype.itemsize < 4
+    ):  # runtimes then drop the scale
+        raise RabbetError(f"tensor {name!r} is badly quantised: it has a scale, but no zero point")
     # Old converters give a depthwise bias the axis of its weights.
     axis = stored.QuantizedDimension() if len(shape) > 1 else 0
     try:
-        return quantized(dtype, scales, _numbers(stored, "ZeroPoint") or 0, axis)
+        return quantized(dtype, scales, zero_points or 0, axis)
     except VerifyException as error:
         raise RabbetError(f"tensor {name!r} is badly quantised: {error}") from None
 

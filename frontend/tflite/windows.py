@@ -63,6 +63,12 @@ def convolution(node: Node) -> SSAValue:
     kind, axis = (windows.ConvOp, 0) if node.operator.builtin == "CONV_2D" else (windows.DepthwiseOp, 3)
     bias = _bias(node, 2, x, shape_of(weights)[axis])
     window = _window(node, shape_of(weights)[1:3], shape_of(x))
+    if stated := node.option("DepthMultiplier"):
+        channels = shape_of(x)[3], shape_of(weights)[3]
+        require(
+            channels[0] * stated == channels[1],
+            f"a depth multiplier of {stated} does not relate {channels} channels",
+        )
     return node.add(kind(x, weights, bias, window, node.element, node.fused_activation()))
 
 
@@ -79,6 +85,8 @@ def transposed_convolution(node: Node) -> SSAValue:
     reached = windows.TransposedConvOp.convolved_shape(shape_of(x), window, 0)
     top, left, bottom, right = window.pad
     window = replace(window, pad=(top, left, bottom + reached[1] - shape[1], right + reached[2] - shape[2]))
+    is_read = all(window.pad[2 + axis] < window.span(axis) for axis in range(2))
+    require(is_read, f"a result of {list(shape)} is too small for its input and strides")
     return node.add(windows.TransposedConvOp(x, weights, bias, window, node.element, node.fused_activation()))
 
 

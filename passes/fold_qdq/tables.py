@@ -21,28 +21,28 @@ from rabbet.passes.stored_constants import Stored
 def tabulate(builder: Builder, value: SSAValue, wanted: Wanted) -> SSAValue | None:
     """`value` as a lookup, if it is a function of one quantised tensor and of scalars."""
     sources: set[SSAValue] = set()
-    steps: list[ElementwiseOp] = []
+    steps: dict[ElementwiseOp, None] = {}
     leaves: dict[SSAValue, Array | None] = {}
 
-    def visit(value: SSAValue) -> bool:
-        if value in leaves or value.owner in steps:
-            return True
-        if constant := Stored.of(value):
-            leaves[value] = np.float32(constant.reals()).ravel()
-            return constant.codes.size == 1
-        if (codes := codes_of(value)) is not None:
-            leaves[value] = None
+    pending = [value]  # a stack, since a chain may be longer than Python can recurse
+    while pending:
+        op = (latest := pending.pop()).owner
+        if latest in leaves or op in steps:
+            continue
+        if constant := Stored.of(latest):
+            if constant.codes.size != 1:
+                return None
+            leaves[latest] = np.float32(constant.reals()).ravel()
+        elif (codes := codes_of(latest)) is not None:
+            leaves[latest] = None
             sources.add(codes)
-            return len(sources) == 1
-        op = value.owner
-        if not (
-            isinstance(op, ElementwiseOp) and all(map(is_float, op.operands)) and all(map(visit, op.operands))
-        ):
-            return False
-        steps.append(op)
-        return True
-
-    if not visit(value) or not sources or shape_of(source := sources.pop()) != shape_of(value):
+        elif not (isinstance(op, ElementwiseOp) and all(map(is_float, op.operands))):
+            return None
+        elif unseen := [x for x in op.operands if x not in leaves and x.owner not in steps]:
+            pending += [latest, *unseen]
+        else:
+            steps[op] = None
+    if len(sources) != 1 or shape_of(source := sources.pop()) != shape_of(value):
         return None
     stage = wanted.stage(source)
     interpolated = dtype_of(stage.element) == np.int16
