@@ -22,6 +22,14 @@ class RabbetError(DiagnosticException):
         return ": ".join(filter(None, (self.location, self.layer and f"layer {self.layer!r}", self.message)))
 
 
+class TooSlow(RabbetError):
+    """No schedule meets a limit on cycles."""
+
+    def __init__(self, limit: float, cycles: float) -> None:
+        super().__init__(f"no schedule meets {limit:,.0f} cycles; the fastest takes {cycles:,.0f}")
+        self.args = (limit, cycles)
+
+
 @contextmanager
 def refusing() -> Iterator[None]:
     """Brings what the file system and xDSL's verifiers refuse into the family. Also a decorator."""

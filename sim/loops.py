@@ -70,7 +70,9 @@ def _call(op: CallOp, state: State) -> None:
         if array.place == Place.OUTPUT:
             region.state[:] = ByteState.VALID
     for array in kernel.arrays(Place.PACKED):
-        memory[array.name] = regions[-1].data[start : (start := start + array.bytes)].view(dtype_named(array.type))
+        memory[array.name] = (
+            regions[-1].data[start : (start := start + array.bytes)].view(dtype_named(array.type))
+        )
     run_kernel(kernel, memory, op.scalars.get_values())
 
 
@@ -101,7 +103,9 @@ class _Run:
                         self.memory[op.array.name] = {}
                 case StoreOp():
                     type = dtype_named(self.scope.arrays[op.element.array].type)
-                    self.memory[op.element.array][self.place(op.element)] = np.array(self.value(op.value)).astype(type)[()]
+                    self.memory[op.element.array][self.place(op.element)] = np.array(
+                        self.value(op.value)
+                    ).astype(type)[()]
                 case IfOp():
                     for block in (op.body if self.value(op.condition.data) else op.otherwise).blocks:
                         self.block(block.ops)
@@ -120,13 +124,17 @@ class _Run:
     def value(self, expr: Expr) -> Any:
         match expr:
             case Index(terms, constant):
-                atoms = ((self.values[a] if isinstance(a, str) else self.value(a)) * times for a, times in terms)
+                atoms = (
+                    (self.values[a] if isinstance(a, str) else self.value(a)) * times for a, times in terms
+                )
                 return constant + sum(atoms)
             case Real(value):
                 return np.float32(value)
             case Load(array):
                 held, place = self.memory[array], self.place(expr)
-                self.require(not isinstance(held, dict) or place in held, f"reads {array} before it is written")
+                self.require(
+                    not isinstance(held, dict) or place in held, f"reads {array} before it is written"
+                )
                 return held[place] if held[place].dtype.kind == "f" else int(held[place])
             case Apply("padded", (Load(array, indices) as element, fill)):
                 sizes = zip(indices, self.scope.arrays[array].shape, strict=True)

@@ -71,11 +71,11 @@ class RabbetOpt(xDSLOptMain):
 
     def parse_chunk(self, chunk: IO[bytes], file_extension: str, line_offset: int = 0) -> ModuleOp | None:
         """Unless a test expects xDSL's own diagnostics, a fault in the input gets one short message."""
-        if self.args.verify_diagnostics or self.args.parsing_diagnostics:
+        if self.args.parsing_diagnostics:
             return super().parse_chunk(chunk, file_extension, line_offset)
         with reading_ir(self.source, line_offset):
             module = super().parse_chunk(chunk, file_extension, line_offset)
-            if module is not None and not self.args.disable_verify:
+            if module is not None and not (self.args.disable_verify or self.args.verify_diagnostics):
                 require_defined_first(module, set())
                 module.verify()
         return module

@@ -108,7 +108,9 @@ def _blend_anywhere(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -
         return emit(AddOp(lower, weighted(image, axis, taps.upper, weights[1]), i32, UNSCALED))
 
     is_narrow, down = dtype_of(codes).itemsize == 1, _weights(rows)
-    across = along(emit(ConvertOp(codes, i16, UNSCALED)) if is_narrow else codes, 2, columns, _weights(columns))
+    across = along(
+        emit(ConvertOp(codes, i16, UNSCALED)) if is_narrow else codes, 2, columns, _weights(columns)
+    )
     if is_narrow:
         sums = along(across, 1, rows, down)
         return emit(ConvertOp(sums, element_of(codes), Output.scaled_by(_away_from_zero(20))))

@@ -13,7 +13,7 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, TooSlow
 from rabbet.passes.scheduling.graph import ROWS, Graph
 from rabbet.passes.scheduling.plans import joined_in_place, plans_of
 from rabbet.passes.scheduling.policies import Effort
@@ -171,9 +171,7 @@ class Search:
             raise RabbetError(f"no schedule suits {self.prices.target.name}")
         trial = self._try(route, self._ample)
         if trial.cycles > max_cycles:
-            raise RabbetError(
-                f"no schedule meets {max_cycles:,.0f} cycles; the fastest takes {trial.cycles:,.0f}"
-            )
+            raise TooSlow(max_cycles, trial.cycles)
         return trial
 
     def _widest(self) -> Router:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import StringIO
@@ -22,7 +23,7 @@ from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import DefineOp, StorageOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
-from rabbet.errors import RabbetError, refusing
+from rabbet.errors import RabbetError, TooSlow, refusing
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.apply_schedule import ApplySchedule
@@ -36,7 +37,7 @@ from rabbet.targets.ethosu.timeline import estimate
 if TYPE_CHECKING:
     from rabbet.passes.quantize.calibration import LayerError
 
-RETRIES = 3
+ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -174,20 +175,28 @@ def compile(
                 f"cycles are estimated only for an Ethos-U, so {chip.name} takes no limit on them"
             )
     pipeline = kind(None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate)
-    compiled = _run(pipeline, loaded._replace(module=loaded.module.clone()) if max_cycles else loaded)
-    # The search has only estimates of the packed weights, so its schedule may just miss the limit.
-    for _ in range(RETRIES):
-        if not max_cycles or not pipeline.max_cycles or compiled.cycles <= max_cycles:
-            break
-        pipeline = replace(
-            pipeline, max_cycles=int(pipeline.max_cycles * max_cycles / compiled.cycles * 0.99)
-        )
-        compiled = _run(pipeline, loaded._replace(module=loaded.module.clone()))
-    if max_cycles and compiled.cycles > max_cycles:
-        raise RabbetError(f"no schedule meets {max_cycles:,} cycles; the closest takes {compiled.cycles:,}")
+    compiled = _run_within(max_cycles, pipeline, loaded) if max_cycles else _run(pipeline, loaded)
     if compiled.target.sram and compiled.sram > compiled.target.sram:
         raise RabbetError(f"the IR is allocated already, and takes {compiled.sram:,} bytes of SRAM")
     return compiled
+
+
+def _run_within(max_cycles: int, pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
+    """The search has only estimates of the packed weights, so the emitted stream has the last word."""
+
+    def attempt(optimize: str, limit: int | None) -> Compiled:
+        copy = loaded._replace(module=loaded.module.clone())
+        return _run(replace(pipeline, optimize=optimize, max_cycles=limit), copy)
+
+    limit = max_cycles
+    with suppress(TooSlow):
+        for _ in range(ATTEMPTS):
+            if (compiled := attempt(pipeline.optimize, limit)).cycles <= max_cycles:
+                return compiled
+            limit = int(limit * max_cycles / compiled.cycles * 0.99)
+    if (fastest := attempt("speed", None)).cycles > max_cycles:
+        raise TooSlow(max_cycles, fastest.cycles)
+    return fastest
 
 
 def _run(pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:

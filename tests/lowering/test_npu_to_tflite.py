@@ -147,7 +147,11 @@ def test_changes_of_type(element, build):
         (INT8, lambda x: AddOp(x, x, INT8, Output(multipliers=(3,), shifts=(2,))), "with a given factor"),
         (INT8, lambda x: AvgPoolOp(x, Window((3, 3), pad=(2, 0, 0, 0))), r"not \[2, 0, 0, 0\]"),
         (INT8, lambda x: MaxPoolOp(x, Window((2, 2), dilation=(1, 2))), r"this window's is \[1, 2\]"),
-        (INT8, lambda x: ResizeOp(x, (9, 9), Resampling(Sampling.BILINEAR, rounds_positions=True)), "position"),
+        (
+            INT8,
+            lambda x: ResizeOp(x, (9, 9), Resampling(Sampling.BILINEAR, rounds_positions=True)),
+            "position",
+        ),
         (UINT8, lambda x: TransposeOp(x, (3, 2, 1, 0)), "no TRANSPOSE from uint8"),
     ],
 )

@@ -86,6 +86,14 @@ def test_an_impossible_limit_on_cycles_is_refused():
         rabbet.compile(chain(2), U55, optimize="memory", max_cycles=100)
 
 
+@pytest.mark.parametrize("model", [chain(4), bottlenecks(12, 1)], ids=["chain", "bottlenecks"])
+def test_the_cycles_of_the_fastest_build_are_a_limit_that_can_be_met(model):
+    cycles = rabbet.compile(model, U55).cycles
+    assert rabbet.compile(model, U55, optimize="memory", max_cycles=cycles).cycles <= cycles
+    with pytest.raises(rabbet.RabbetError, match=f"the fastest takes {cycles:,}"):
+        rabbet.compile(model, U55, optimize="memory", max_cycles=cycles // 2)
+
+
 def test_the_front_is_what_its_schedules_give(tmp_path):
     model = bottlenecks(12, 1)
     front = rabbet.pareto(model, U55)
