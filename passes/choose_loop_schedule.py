@@ -248,7 +248,7 @@ class _Chooser:
         sharing = self.cpu.cores if count["y"] * count["x"] < self.cpu.cores else 1
         block = min(max(self.cpu.vector_bytes, 8), math.ceil(count["c"] / sharing))
         # Neighbouring pixels share each vector of weights, and their sums do not wait for each other.
-        is_dense = "weights" in self.scope.arrays and count["k"] > 1 and not self.is_guarded
+        is_dense = "weights" in self.scope.arrays and not self.is_guarded
         is_dense = is_dense and not self._is_grouped() and self.cpu.cores == 1
         patch = count["ky"] * count["kx"] * count["k"] * self._bytes("input") if is_dense else 0
         room = self.cpu.stack_bytes // (patch * self.is_padded + block * self._bytes("sum"))

@@ -75,6 +75,8 @@ class Processor(Record, frozen=True):
     """Of all the cores, for rescaling and for operators that make one pass over their data."""
     call_cycles: Cycles
     """What it takes to start a tile."""
+    shortest_dot: Positive = 1
+    """Sums of fewer products run with a channel in each lane, which spares adding up a vector."""
     window_pixels: Positive = 1
     """The most pixels that share a vector of weights in a depthwise layer."""
     cores: Positive = 1

@@ -20,6 +20,7 @@ from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.mem_to_loops import curves, elementwise, movement, reductions, softmax, windows  # noqa: F401
 from rabbet.lowering.mem_to_loops.nest import Nest, build
+from rabbet.targets.description import Processor, target_of
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class MemToLoops(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            _lower(function)
+            _lower(function, target_of(op).cpu)
 
 
-def _lower(function: FuncOp) -> None:
+def _lower(function: FuncOp, cpu: Processor) -> None:
     # The depth is built into a kernel, so a last, thinner slice of channels gets one of its own.
     alike: dict[object, list[ComputeOp]] = defaultdict(list)
     for op in function.body.ops:
@@ -45,7 +46,7 @@ def _lower(function: FuncOp) -> None:
     kernels: dict[tuple[Attribute, ...], KernelOp] = {}
     for tiles in alike.values():
         first = tiles[0]
-        nest = Nest(tiles, [_in_place(first, source) for source in first.inputs])
+        nest = Nest(tiles, [_in_place(first, source) for source in first.inputs], cpu)
         made = KernelOp(
             f"{nest.op.name.removeprefix('npu.')}_{len(kernels)}", build(nest.op, nest), nest.finished()
         )

@@ -34,6 +34,7 @@ from rabbet.dialects.npu.base import NpuOp, constant_of, layer_name
 from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of
 from rabbet.errors import RabbetError
+from rabbet.targets.description import Processor
 
 Span = tuple[Index, Index]
 """The first index along an axis, and how many."""
@@ -49,10 +50,10 @@ def build(op: NpuOp, nest: Nest) -> Family:
 class Nest:
     """What differs between the tiles becomes a scalar argument, and what does not a constant."""
 
-    def __init__(self, tiles: Sequence[ComputeOp], in_place: Sequence[bool]) -> None:
+    def __init__(self, tiles: Sequence[ComputeOp], in_place: Sequence[bool], cpu: Processor) -> None:
         first, body = tiles[0], tiles[0].definition.body()
         (self.op,) = body.operators
-        self.has_parameters = bool(first.parameters)
+        self.cpu, self.has_parameters = cpu, bool(first.parameters)
         self.scalars: list[Sequence[int]] = []
         """The value of each scalar for each tile."""
         self.at: list[Index] = []

@@ -40,7 +40,7 @@ def start_sum(nest: Nest, bound: int) -> Load:
 def _weighted(op: WeightedOp, nest: Nest) -> Family:
     window = op.window.data if isinstance(op, ConvolutionOp) else Window()
     depth = 1 if isinstance(op, DepthwiseOp) else shape_of(op.weights)[-1]
-    taps, filters = math.prod(window.size) * depth, Filters.of(op)
+    taps, filters = math.prod(window.size) * depth, Filters.of(op, nest.cpu)
     bound = taps * reach_of(op.input) * reach_of(op.weights) + reach_of(op.bias)
     if filters:
         bound = ROOM_32 * (filters.bias.dtype == np.int64)

@@ -11,6 +11,7 @@ from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of
 from rabbet.dialects.npu.windows import ConvOp, FullyConnectedOp, TransposedConvOp, WeightedOp
 from rabbet.targets.c.rescaling import ROOM_32, Rescaling, narrowest
+from rabbet.targets.description import Processor
 
 
 class Filters(NamedTuple):
@@ -23,7 +24,7 @@ class Filters(NamedTuple):
     """Each channel's weights lie together, for dot products. Otherwise each tap's do, for lanes."""
 
     @classmethod
-    def of(cls, op: NpuOp) -> Filters | None:
+    def of(cls, op: NpuOp, cpu: Processor) -> Filters | None:
         """None unless the operator has weights and a bias, and both are constant."""
         if not isinstance(op, WeightedOp):
             return None
@@ -43,7 +44,7 @@ class Filters(NamedTuple):
         if not isinstance(op, TransposedConvOp):
             bias = bias - zero_point * weights.sum(1, np.int64)
         sums = np.int32 if bounds.max() < ROOM_32 else np.int64
-        by_rows = isinstance(op, ConvOp | FullyConnectedOp)
+        by_rows = isinstance(op, ConvOp | FullyConnectedOp) and weights.shape[1] >= cpu.shortest_dot
         return cls(
             weights, bias.astype(sums), Rescaling.of(op.scaling(), bounds, op.output.data.offsets), by_rows
         )

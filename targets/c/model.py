@@ -33,7 +33,7 @@ class CLayer:
     def __init__(self, target: Target, body: Body) -> None:
         self.target, self.body = target, body
         (self.op,) = body.operators
-        self.filters = Filters.of(self.op)
+        self.filters = Filters.of(self.op, target.cpu)
         block = max(target.cpu.dot_block[1], target.cpu.vector_bytes // 2)
         room = math.inf if target.computes_in_arena else target.sram or math.inf
         # Thinner slices leave registers idle, but may be all that a fast memory holds.
