@@ -108,4 +108,5 @@ def _bus_faults(target: Target) -> Iterator[str]:
                 f" and a port of the Ethos-U{product} moves {PORT_BYTES[product]}"
             )
     if (target.sram or 0) > 1 << ADDRESS_BITS[product]:
-        yield f"sram is {target.sram:,} bytes, beyond the Ethos-U{product}'s {ADDRESS_BITS[product]}-bit addresses"
+        bits = ADDRESS_BITS[product]
+        yield f"sram is {target.sram:,} bytes, beyond the Ethos-U{product}'s {bits}-bit addresses"
