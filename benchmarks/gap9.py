@@ -101,7 +101,8 @@ def _verdicts(
         folder = built(compiled, scratch, CFLAGS=cflags)
         runs = folder.run_all(read_batch(case.inputs, folder.inputs).runs * 2)
         yield case.name, "wrong" if any(map(case.errors, runs)) else folder.diagnostics
-    for model in (path for path in sorted(SHARED.glob("*/*.tflite")) if is_chosen(str(path))):
+    models = sorted([*SHARED.glob("*/*.tflite"), *SHARED.glob("models/*_q*.onnx")])
+    for model in (path for path in models if is_chosen(str(path))):
         output = scratch / model.stem
         budget = ["--l1", str(l1)] if l1 else []
         for command in (
