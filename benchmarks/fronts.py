@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+import numpy as np
 
 import rabbet
 from benchmarks.builds import integer_model, measured
@@ -27,11 +27,11 @@ def plot(axes, name, model):
     axes.plot(
         [b.sram / 1024 for b in vela], [b.cycles / 1000 for b in vela], "D", label="Vela: Size, Performance"
     )
-    axes.set(title=name, xscale="log", yscale="log")
+    axes.set_xscale("log", base=2)
+    left, right = np.log2(axes.get_xlim())
+    axes.set(title=name, xlim=(2 ** np.floor(left), 2 ** np.ceil(right)), ylim=(0, 1.1 * axes.get_ylim()[1]))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
-        axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_major_formatter("{x:,.0f}")
     axes.grid(alpha=0.3)
 
 

@@ -38,7 +38,7 @@ def arithmetic(prices, layer):
 
 
 def floor(model, contest, target, budget):
-    """What no schedule of these layers can beat.
+    """About the best that any schedule of these layers could do.
 
     SRAM holds the model's inputs at the start and its outputs at the end. For cycles, each layer runs
     whole, with its best block and its weights at hand, and at most `budget` bytes of weights come early.

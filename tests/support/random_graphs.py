@@ -310,4 +310,5 @@ class Grower:
 
     def classifier(self, x):
         logits = self.net.fully_connected(self.net.mean(x, (1, 2)), self.pick(2, 10, 37, 300))
-        return self.net.softmax(logits) if self.chance(0.5) else logits
+        # TFLite Micro aborts on a softmax of a tiny scale.
+        return self.net.softmax(logits) if self.chance(0.5) and self.net.span(logits) > 1e-4 else logits
