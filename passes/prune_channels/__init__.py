@@ -33,6 +33,9 @@ from rabbet.passes.prune_channels.lanes import kept_channels
 from rabbet.passes.prune_channels.needs import Folded, Needs
 from rabbet.passes.rebuilding import emit
 
+MOST_CHANNELS = 2**20
+"""The analysis takes some hundred bytes for each, so it leaves wider models alone."""
+
 
 @dataclass(frozen=True)
 class PruneChannels(ModulePass):
@@ -50,6 +53,9 @@ class PruneChannels(ModulePass):
 
 
 def _prune(block: Block, multiple: int) -> None:
+    values = (value for op in block.ops for value in (*op.operands, *op.results))
+    if any(shape_of(value)[-1:] > (MOST_CHANNELS,) for value in values):
+        return
     needs = Needs(block)
     kept = kept_channels(block, needs, multiple)
     # Backward, so that each operator still has the types that the analysis saw.
