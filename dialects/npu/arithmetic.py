@@ -141,7 +141,8 @@ def centered(codes: Array, q: Quantization) -> Array:
 
 
 def dequantize(codes: Array, q: Quantization) -> Array:
-    return np.asarray(centered(codes, q) * along_axis(q.scales, q, codes.ndim), np.float32)
+    with np.errstate(over="ignore"):  # infinity, as in the references
+        return np.asarray(centered(codes, q) * along_axis(q.scales, q, codes.ndim), np.float32)
 
 
 def quantize(reals: ArrayLike, q: Quantization) -> Array:

@@ -52,6 +52,9 @@ class Nest:
 
     def __init__(self, tiles: Sequence[ComputeOp], in_place: Sequence[bool], cpu: Processor) -> None:
         first, body = tiles[0], tiles[0].definition.body()
+        if len(body.operators) != 1:
+            message = "it was formed for an Ethos-U; run mem-to-ethosu first, or npu-to-c from the start"
+            raise RabbetError(message, layer_name(first))
         (self.op,) = body.operators
         self.cpu, self.has_parameters = cpu, bool(first.parameters)
         self.scalars: list[Sequence[int]] = []

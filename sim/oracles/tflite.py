@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -118,7 +119,8 @@ def run_opaque(op: OpaqueOp, operands: Sequence[Array]) -> Array:
 def _refusals(engine: str) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, ValueError) as error:
+    # The last three come from damage in tables that only TFLite Micro's binding reads.
+    except (RuntimeError, ValueError, struct.error, TypeError, IndexError) as error:
         raise RabbetError(f"{engine} cannot run the model: {error}") from error
 
 

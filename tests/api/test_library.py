@@ -45,6 +45,8 @@ def test_every_form_of_a_model_gives_the_same_bytes(tmp_path, capfd):
         "trace_tables",
         "report",
         "bank",
+        "assemble",
+        "disassemble",
     ],
 )
 def test_a_missing_file_is_in_the_family(name, tmp_path):

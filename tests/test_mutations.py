@@ -1,0 +1,18 @@
+"""A slice of `benchmarks.mutations`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.mutations import KINDS
+
+
+def test_no_mutant_crashes_hangs_or_gives_a_wrong_result():
+    root = Path(__file__).parents[1]
+    command = [sys.executable, "-m", "benchmarks.mutations", "--count", "8"]
+    done = subprocess.run(
+        command, cwd=root, env=os.environ | {"PYTHONPATH": str(root)}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("refused") == len(KINDS) and "exact" in done.stdout

@@ -1,0 +1,230 @@
+"""Whatever is wrong, each command gives one short message and leaves its output as it was."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+from dataclasses import MISSING, fields
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pytest
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+import rabbet
+from rabbet.dialects.npu.types import plain_type, quantized
+from rabbet.frontend.mlir import parse_ir
+from rabbet.lowering.npu_to_c import NpuToC
+from rabbet.tools import main, opt
+from rabbet.tools.universe import all_passes
+from tests.support import onnx_models
+from tests.support.networks import chain, stages
+from tests.support.tflite_cases import build_case
+from tests.support.tflite_models import Net, edit
+
+TARGET = "ethos-u55-128"
+
+
+def dense(change):
+    """Tensors 0 to 3 are the input, the weights, the bias and the result."""
+    net = Net()
+    result = net.fully_connected(net.input((1, 8)), 4)
+    change(net.model, *net.model.tensors)
+    return ".tflite", net.finish(result)
+
+
+def onnx_model(build, shape=(1, 2, 4, 4)):
+    net = onnx_models.Net()
+    return ".onnx", net.model(build(net, net.input(*shape))).SerializeToString()
+
+
+def ir(*lines):
+    return ".mlir", "\n".join(["func.func @main(%x: tensor<4xi8>) -> tensor<4xi8> {", *lines, "}"]).encode()
+
+
+def reshape(result, operand, size=4):
+    return f"{result} = npu.reshape {operand} : (tensor<4xi8>) -> tensor<{size}xi8>"
+
+
+def changed(builtin, change, dtype="int8"):
+    """One operator, changed in TFLite's own terms."""
+    return ".tflite", edit(build_case(builtin, dtype, 0), lambda model: change(model.subgraphs[0]))
+
+
+def with_options(builtin, **options):
+    return changed(builtin, lambda graph: vars(graph.operators[0].builtinOptions).update(options))
+
+
+def with_input(builtin, dtype, **quantization):
+    return changed(builtin, lambda graph: vars(graph.tensors[0].quantization).update(quantization), dtype)
+
+
+def transposes(net, x):
+    return reduce(lambda x, _: net.Transpose(x), range(201), x)
+
+
+RETURN = "func.return %x : tensor<4xi8>"
+LFS = b"version https://git-lfs.github.com/spec/v1\n"
+MODELS = {
+    "is empty": lambda: (".onnx", b""),
+    "truncated or damaged": lambda: (".tflite", chain(1)[:300]),
+    "is not ONNX": lambda: (".onnx", b"<!DOCTYPE html>"),
+    "Git LFS pointer": lambda: (".tflite", LFS),
+    "is a constant, or is listed twice": lambda: dense(lambda model, *_: model.inputs.append(1)),
+    "'t0' has a scale, and 't3' none": lambda: dense(
+        lambda *t: setattr(t[4], "element", plain_type(np.int8))
+    ),
+    "overflows an accumulator of 32 bits": lambda: dense(lambda *t: t[3].data.fill(2**31 - 9)),
+    "multiply a sum by 65,536": lambda: dense(lambda *t: setattr(t[4], "element", quantized(np.int8, 1e-12))),
+    "'t0' is too large": lambda: dense(lambda *t: setattr(t[1], "shape", (2**27, 8))),
+    "a depth multiplier of 99": lambda: with_options("DEPTHWISE_CONV_2D", depthMultiplier=99),
+    "do not count its 3 inputs": lambda: with_options("PACK", valuesCount=2),
+    "too small for its input and strides": lambda: with_options("TRANSPOSE_CONV", strideH=1000),
+    "a scale, but no zero point": lambda: with_input("RELU", "int8", zeroPoint=None),
+    "positive and finite, not -1.0": lambda: with_input("RELU", "int8", scale=[-1.0]),
+    "65,536 or more, which overflows": lambda: with_input("SOFTMAX", "int16", scale=[1e30]),
+    "at most 200 operators in a row": lambda: onnx_model(transposes),
+    "an axis may have 16,777,216": lambda: onnx_model(lambda net, x: net.Relu(x), (1, 10**8)),
+    "a tensor may have 16 axes": lambda: onnx_model(lambda net, x: net.Relu(x), (1,) * 17),
+    "and [100000, 100000] is more": lambda: onnx_model(
+        lambda net, x: net.Add(x, net.ConstantOfShape([10**5] * 2))
+    ),
+    "and [1000000000000] is more": lambda: onnx_model(lambda net, x: net.Add(x, net.Range(0, 10**12, 1))),
+    "may unroll to 32,768 operators": lambda: onnx_model(lambda net, x: net.Tile(x, [10**10, 1, 1, 1])),
+    "[1, 2, 4, 1000000004] is more": lambda: onnx_model(
+        lambda net, x: net.Pad(x, [0] * 7 + [10**9], mode="edge")
+    ),
+    "[1, 2, 400000, 400000] is more": lambda: onnx_model(lambda net, x: net.Resize(x, "", [1, 1, 1e5, 1e5])),
+    "must be positive, not [1, 2, 4, 0]": lambda: onnx_model(
+        lambda net, x: net.Resize(x, "", [1, 1, 1, 0.1])
+    ),
+    "may be up to 65,536": lambda: onnx_model(lambda net, x: net.conv(x, 2, 2, strides=[10**6, 1])),
+    "model.mlir:2:": lambda: ir("%a = npu.nonsense %x", RETURN),
+    "4 elements cannot become 5": lambda: ir(reshape("%a", "%x", 5), RETURN),
+    "uses %b before it is defined": lambda: ir(reshape("%a", "%b"), reshape("%b", "%a"), RETURN),
+    "nested too deeply": lambda: (".mlir", b"module attributes {a = " + b"[" * 5000),
+    "not valid IR": lambda: (".mlir", b"\xff\xfe\x00binary"),
+}
+
+
+@pytest.fixture
+def refusal(tmp_path, monkeypatch, capsys):
+    """Runs a command that must fail, and gives its message."""
+    monkeypatch.chdir(tmp_path)
+    Path("out").write_text("earlier")
+
+    def run(program, *arguments):
+        before = set(tmp_path.iterdir())
+        monkeypatch.setattr(sys, "argv", [program, *arguments])
+        assert {"rabbet": main, "rabbet-opt": opt}[program].main() == 1
+        printed, message = capsys.readouterr()
+        assert not printed and message.startswith(f"{program}: ") and message.count("\n") <= 2
+        assert Path("out").read_text() == "earlier" and set(tmp_path.iterdir()) == before
+        return message
+
+    return run
+
+
+@pytest.mark.parametrize("words", MODELS)
+def test_models(words, refusal):
+    suffix, data = MODELS[words]()
+    Path(name := f"model{suffix}").write_bytes(data)
+    assert words in refusal("rabbet", "compile", name, "--target", TARGET, "-o", "out")
+    assert words in refusal("rabbet-opt", name, "-p", f"npu-to-ethosu{{target={TARGET}}}", "-o", "out")
+    refusal("rabbet", "run", name, "--output", "out")
+
+
+def test_files_that_cannot_be_read_or_written(refusal):
+    Path("model.tflite").write_bytes(chain(1, 4))
+    Path("endless.onnx").symlink_to("/dev/zero")
+    with Path("huge.onnx").open("wb") as file:
+        file.truncate(2**31)
+    for name, words in {
+        "gone.onnx": "No such file",
+        "endless.onnx": "a device",
+        "huge.onnx": "may have",
+    }.items():
+        assert words in refusal("rabbet", "compile", name, "--target", TARGET, "-o", "out")
+        assert words in refusal("rabbet-opt", name, "-o", "out")
+        assert words in refusal("rabbet", "run", name, "--output", "out")
+    assert "cannot write" in refusal("rabbet", "compile", "model.tflite", "--target", TARGET, "-o", "out/x")
+    assert "cannot write" in refusal("rabbet-opt", "model.tflite", "-o", "out/x")
+    assert "would overwrite the model" in refusal("rabbet-opt", "model.tflite", "-o", "model.tflite")
+
+
+def test_arrays(refusal):
+    Path("built.tflite").write_bytes(rabbet.compile(chain(1, 4), TARGET).data)
+    np.savez("wrong.npz", np.zeros((5, 5), np.int8))
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|i1", "fortran_order": False, "shape": (2**50,)})
+    with zipfile.ZipFile("boastful.npz", "w") as file:
+        file.writestr("x.npy", header.getvalue())
+    for name, words in {"wrong.npz": "must have the shape", "boastful.npz": "not an intact"}.items():
+        assert words in refusal("rabbet", "run", "built.tflite", "--input", name, "--output", "out")
+
+
+@pytest.mark.parametrize("target", [TARGET, "ethos-u65-256", "host"])
+def test_a_model_without_layers_gives_its_input_back(target):
+    compiled = rabbet.compile(parse_ir(ir(RETURN)[1], "identity"), target)
+    if compiled.data:
+        assert rabbet.run(compiled, np.int8([1, -2, 3, 4])).outputs[0].tolist() == [1, -2, 3, 4]
+    else:
+        assert compiled.c_files()
+    with pytest.raises(rabbet.RabbetError, match="no outputs"):
+        rabbet.compile(parse_ir(b"func.func @main() { func.return }", "idle"), target)
+
+
+def test_a_chain_may_be_longer_than_python_can_recurse():
+    net = onnx_models.Net()
+    x = reduce(lambda x, _: net.Neg(x), range(1001), net.qdq(net.input(1, 4), 0.5))
+    compiled = rabbet.compile(net.model(net.qdq(x, 0.5)), TARGET)
+    assert rabbet.run(compiled, np.float32([[1, -2, 3, 0]])).outputs[0].tolist() == [[-1, 2, -3, 0]]
+
+
+def test_a_pass_out_of_order_is_refused_or_harmless():
+    net = Net()
+    model = net.finish(net.convert(net.unary("LOGISTIC", net.conv(net.input((1, 4, 4, 3)), 4)), "float32"))
+    texts = dict.fromkeys([*stages(model).values(), *stages(model, NpuToC(), "host").values()])
+    modules, refused = [ModuleOp([]), *(parse_ir(text.encode(), "stage") for text in texts)], 0
+    for kind in all_passes():
+        if all(field.default is not MISSING for field in fields(kind)):
+            for module in map(ModuleOp.clone, modules):
+                try:
+                    kind().apply(Context(), module)
+                except rabbet.RabbetError:
+                    refused += 1
+                else:
+                    module.verify()
+    assert refused > len(modules)
+
+
+def start(module, *arguments, **streams):
+    code = f"import sys; from rabbet.tools.{module} import main; sys.exit(main())"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *arguments], env=environment, stderr=subprocess.PIPE, **streams
+    )
+
+
+@pytest.mark.parametrize(("module", "before"), [("main", ["compile", "--target", TARGET]), ("opt", [])])
+def test_ctrl_c(module, before, tmp_path):
+    os.mkfifo(model := tmp_path / "model.mlir")
+    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (background jobs ignore it)
+    process = start(module, *before, model, "-o", tmp_path / "out", preexec_fn=heed)
+    with model.open("wb"):  # returns once the command is reading
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].endswith(b": interrupted\n")
+    assert process.returncode == 130 and list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize(("module", "argument"), [("main", "targets"), ("opt", "--list-passes")])
+def test_a_closed_pipe_is_no_news(module, argument):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = start(module, argument, stdout=writer)
+    os.close(writer)
+    assert (process.communicate()[1], process.returncode) == (b"", 1)
