@@ -38,7 +38,8 @@ def compile_seconds(model: Path, l1: int, output: Path) -> float:
 
 def traffic(scratch: Path) -> None:
     print(
-        "| Case | `--l1` | DMA bytes | Deeploy's | Transfers | Deeploy's | L2 arena | Deeploy's | MACs | Compile |"
+        "| Case | `--l1` | DMA bytes | Deeploy's | Transfers | Deeploy's"
+        " | L2 arena | Deeploy's | MACs | Compile |"
     )
     print("|---" * 10 + "|")
     for l1 in (64000, 16000, 8000):
