@@ -37,14 +37,20 @@ def pareto(
     **options: Unpack[ModelOptions],
 ) -> list[Point]:
     """Schedules from the smallest to the fastest within `sram`, each compiled in full."""
-    module = load(model, target, sram, **options).module
-    graph, points = ready_to_schedule(module, "speed", allow_approximate), list[Point]()
-    for trial in Search(graph, target_of(module)).front(target_of(module).sram):
-        progress.info("compiling for %s bytes", f"{trial.sram:,}")
-        graph.annotate(trial.plans, trial.sram)
-        compiled = compile(module)
-        assert compiled.schedule is not None
-        points.append(Point(compiled.sram, compiled.cycles, compiled.flash, compiled.schedule))
+    loaded = load(model, target, sram, **options).module
+    chip, points, searched = target_of(loaded), list[Point](), []
+    # Rewrites may turn the maps one way for memory and another for speed, and each has its own front.
+    for goal in ("memory", "speed"):
+        graph = ready_to_schedule(module := loaded.clone(), goal, allow_approximate)
+        if (shapes := [tensor.shape for tensor in graph.tensors]) in searched:
+            continue
+        searched.append(shapes)
+        for trial in Search(graph, chip).front(chip.sram):
+            progress.info("compiling for %s bytes", f"{trial.sram:,}")
+            graph.annotate(trial.plans, trial.sram)
+            compiled = compile(module)
+            assert compiled.schedule is not None
+            points.append(Point(compiled.sram, compiled.cycles, compiled.flash, compiled.schedule))
     front = list[Point]()
     for point in sorted(points, key=lambda point: (point.sram, point.cycles)):
         if not front or point.cycles < front[-1].cycles:

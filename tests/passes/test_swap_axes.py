@@ -86,3 +86,9 @@ def test_a_saved_schedule_loads_under_any_goal(saved, loaded, tmp_path):
     first, file = rabbet.compile(column_network(), TARGET, optimize=saved), tmp_path / "schedule.json"
     file.write_bytes(first.schedule.to_json())
     assert rabbet.compile(column_network(), TARGET, optimize=loaded, schedule=file).data == first.data
+
+
+def test_the_front_spans_both_orientations():
+    front = rabbet.pareto(column_network(), TARGET)
+    assert front[0].sram == rabbet.compile(column_network(), TARGET, optimize="memory").sram
+    assert front[-1].cycles <= rabbet.compile(column_network(), TARGET).cycles
