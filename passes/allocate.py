@@ -54,7 +54,7 @@ def _allocate(function: FuncOp, target: Target) -> None:
         placement = Placement(list(buffers.values()), reserved, goal, not target.computes_in_arena)
         if budget and placement.size > budget:
             raise placement.too_large(
-                budget, placement.size, [layer_name(buffer) for buffer in buffers], "this schedule"
+                target, placement.size, [layer_name(buffer) for buffer in buffers], "this schedule"
             )
         if placement.size >= 2**31:
             raise RabbetError(f"the tensors take {placement.size:,} bytes at once; offsets have 31 bits")

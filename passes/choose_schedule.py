@@ -41,5 +41,5 @@ class ChooseSchedule(ModulePass):
         trial = search.smallest(self.max_cycles or math.inf)
         if target.sram and trial.sram > target.sram:
             subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
-            raise trial.placement.too_large(target.sram, trial.sram, trial.names, subject)
+            raise trial.placement.too_large(target, trial.sram, trial.names, subject)
         return trial

@@ -13,6 +13,7 @@ from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, separation
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.passes.allocation.offsets import assign_offsets
+from rabbet.targets.description import Target
 
 NAMED_AT_PEAK = 5
 
@@ -61,7 +62,7 @@ class Placement:
         return tops
 
     def too_large(
-        self, budget: int, least: int, names: Sequence[str], subject: str = "the model"
+        self, target: Target, least: int, names: Sequence[str], subject: str = "the model"
     ) -> RabbetError:
         time = int(np.argmax(self.live + self.reserved * self.firm))
         live = [
@@ -74,9 +75,11 @@ class Placement:
         lines = [f"  {size:>9,} bytes  {name}" for size, name in peak[:NAMED_AT_PEAK]]
         if rest := peak[NAMED_AT_PEAK:]:
             lines.append(f"  {sum(size for size, _ in rest):>9,} bytes  in {len(rest)} more")
+        memory = "L1" if target.cluster else "SRAM"
         return RabbetError(
-            f"{subject} does not fit in {budget:,} bytes of SRAM; the least that would do is"
-            f" --sram {round_up(least, ALIGNMENT)}.\nThese tensors make the peak:\n" + "\n".join(lines)
+            f"{subject} does not fit in {target.sram:,} bytes of {memory}; the least that would do is"
+            f" --{memory.lower()} {round_up(least, ALIGNMENT)}.\nThese tensors make the peak:\n"
+            + "\n".join(lines)
         )
 
 

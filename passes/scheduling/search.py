@@ -68,7 +68,7 @@ class Search:
             return found
         least = self.smallest()
         if budget and least.sram > budget:
-            raise least.placement.too_large(budget, least.sram, least.names)
+            raise least.placement.too_large(self.prices.target, least.sram, least.names)
         return self._fastest_of(self._widest(), limit) or least
 
     def smallest(self, max_cycles: float = math.inf) -> Trial:

@@ -122,7 +122,7 @@ def test_a_copy_beyond_one_command_is_split(tmp_path):
     [
         ({"l2": 500}, r"does not fit in 500 bytes of L2.* --l2 \d+"),
         ({"sram": 200_000}, "only 131,072 bytes of L1"),
-        ({"sram": 300}, "the least that would do"),
+        ({"sram": 300}, "300 bytes of L1; the least that would do is --l1"),
     ],
 )
 def test_a_budget_that_cannot_be_met_is_refused(budgets, message):
