@@ -112,7 +112,8 @@ class _Run:
                 case ForOp():
                     # Backward, so that a loop that is marked as free of order shows it if it is not.
                     steps = range(self.value(op.count))
-                    for self.values[op.variable.data] in reversed(steps) if op.vector or op.cores else steps:
+                    for step in reversed(steps) if op.vector or op.cores else steps:
+                        self.values[op.variable.data] = step
                         self.block(op.body.ops)
         self.memory, self.scope.arrays = outer
 
