@@ -52,7 +52,7 @@ def beside_vela(models):
 def by_depth():
     print("\n| Layers | Default, ms a layer | A tight budget, ms a layer |\n|--:|--:|--:|")
     for layers in (10, 100, 1000):
-        model, times = chain(layers), []
+        model, times = chain(layers, activation="RELU6"), []  # unclamped, the scales would overflow
         for sram in (None, 8000):
             start = time.process_time()
             rabbet.compile(model, TARGET, sram=sram)

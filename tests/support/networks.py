@@ -21,11 +21,11 @@ def bottlenecks(size=24, blocks=2, seed=0):
     return net.finish(net.conv(x, 8, 3, stride=2))
 
 
-def chain(layers, size=12, channels=32, seed=0):
+def chain(layers, size=12, channels=32, seed=0, activation="NONE"):
     net = FittedNet(seed, "int8")
     x = net.input((1, size, size, channels))
     for index in range(layers):
-        x = net.depthwise(x) if index % 2 else net.conv(x, channels)
+        x = net.depthwise(x) if index % 2 else net.conv(x, channels, activation=activation)
     return net.finish(x)
 
 

@@ -58,7 +58,8 @@ class FittedNet(Net):
         old = quantization_of(self.element(x))
         reals = dequantize(self.values[x], old)
         lowest, highest = code_range(old.storage)
-        least = self.span(x) / 128  # x - x is all zeros, and TFLite Micro aborts on a scale fitted to that
+        # x - x is all zeros, and TFLite Micro aborts on a scale fitted to that.
+        least = max(self.span(x) / 128, 1e-3)
         low, high = min(reals.min(), -least), max(reals.max(), least)
         if old.storage == np.int16:
             element = quantized(old.storage, max(-low, high) / highest)
@@ -310,5 +311,4 @@ class Grower:
 
     def classifier(self, x):
         logits = self.net.fully_connected(self.net.mean(x, (1, 2)), self.pick(2, 10, 37, 300))
-        # TFLite Micro aborts on a softmax of a tiny scale.
-        return self.net.softmax(logits) if self.chance(0.5) and self.net.span(logits) > 1e-4 else logits
+        return self.net.softmax(logits) if self.chance(0.5) else logits
