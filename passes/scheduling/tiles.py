@@ -64,9 +64,10 @@ class Unrolled:
             _Interleaving(self, node, box).run()
             return
         layer = self.graph.layers[node]
-        if len(layer.body.operators) == 1 and all(
-            self._lies_in(tensor, layer.output) for tensor in layer.inputs
-        ):
+        in_place = [self._lies_in(tensor, layer.output) for tensor in layer.inputs]
+        if (
+            len(layer.body.operators) == 1 and in_place and all(in_place)
+        ):  # a copy of a constant has no inputs
             return
         ranges = (
             [(at, min(at + size, stop)) for at in range(start, stop, size)]

@@ -178,6 +178,14 @@ def test_a_model_without_layers_gives_its_input_back(target):
         rabbet.compile(parse_ir(b"func.func @main() { func.return }", "idle"), target)
 
 
+@pytest.mark.parametrize("target", [TARGET, "ethos-u65-256"])
+def test_an_output_that_is_a_constant_is_written(target):
+    net = onnx_models.Net()
+    net.input(1, 4)
+    compiled = rabbet.compile(net.model(net.Identity([0.5, -2.0])), target)
+    assert rabbet.run(compiled).outputs[0].tolist() == [0.5, -2.0]
+
+
 def test_a_chain_may_be_longer_than_python_can_recurse():
     net = onnx_models.Net()
     x = reduce(lambda x, _: net.Neg(x), range(1001), net.qdq(net.input(1, 4), 0.5))
