@@ -59,6 +59,7 @@ class LayerDefinition(IRDLOperation):
         plan, shape = self.plan.data, shape_of(last.operands[0])
         covers = len(plan.tile) == len(shape) and all(size > 0 for size in plan.tile)
         require(covers, f"tiles of {list(plan.tile)} cannot cover a result of {list(shape)}")
+        require(min(plan.block, default=1) > 0, f"a block of {list(plan.block)} is empty")
         if self.cpu is not None:
             require(plan.tile == shape and not plan.loops, "a layer on the CPU runs whole")
         if plan.layout == Layout.NHCWB16:
