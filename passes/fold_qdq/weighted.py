@@ -43,11 +43,16 @@ def quantize_weights(weights: Array, axis: int, bias: Array, input_scale: float)
     return Stored(codes.astype(np.int8), quantized(np.int8, scales, 0, axis), dequantized=True)
 
 
-def _bias_codes(builder: Builder, bias: Stored, input: SSAValue, weights: SSAValue) -> SSAValue | None:
+def _bias_codes(
+    builder: Builder, bias: Stored, input: SSAValue, weights: SSAValue, step: float | None = None
+) -> SSAValue | None:
+    """None if the units of the sum cannot say the bias to within half a `step` of the result."""
     element = bias_type(input, weights)
     units, own = quantization_of(element).scales, bias.quantization
     kept = bias.dequantized and not any(own.zero_points) and np.allclose(own.scales, units, rtol=1e-6, atol=0)
     codes = bias.codes.astype(np.int64) if kept else round_away(bias.reals() / units)
+    if step and not kept and not np.allclose(codes * np.array(units), bias.reals(), rtol=1e-5, atol=step / 2):
+        return None
     limit = BIAS_LIMIT + 1 if kept else BIAS_LIMIT if dtype_of(element) == np.int32 else 2**39 - 1
     return emit(builder, ConstOp(codes, element)) if abs(codes).max() <= limit else None
 
@@ -64,7 +69,8 @@ def quantize_weighted(builder: Builder, op: WeightedOp, wanted: Wanted) -> SSAVa
     if dequantize.output.data != Output() or quantization_of(weights).axis not in (None, op.channel_axis()):
         return None
     (input,), stage = wanted.matched(builder, input)
-    if (biases := _bias_codes(builder, bias, input, weights)) is None:
+    step = min(quantization_of(stage.element).scales)
+    if (biases := _bias_codes(builder, bias, input, weights, step)) is None:
         return None
     layer = rebuilt(op, [input, weights, biases], stage.element, output=OutputAttr(stage.limits))
     return wanted.finish(builder, emit(builder, layer))

@@ -19,6 +19,7 @@ import rabbet
 from rabbet.dialects.npu.types import plain_type, quantized
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.npu_to_c import NpuToC
+from rabbet.sim.interpreter import interpret
 from rabbet.tools import main, opt
 from rabbet.tools.universe import all_passes
 from tests.support import onnx_models
@@ -184,6 +185,14 @@ def test_an_output_that_is_a_constant_is_written(target):
     net.input(1, 4)
     compiled = rabbet.compile(net.model(net.Identity([0.5, -2.0])), target)
     assert rabbet.run(compiled).outputs[0].tolist() == [0.5, -2.0]
+
+
+def test_a_bias_is_not_rounded_away_by_a_coarse_input():
+    net = onnx_models.Net()
+    weights = net.DequantizeLinear(np.ones((1, 1, 1, 1), np.int8), 0.01)
+    model = net.model(net.qdq(net.Conv(net.qdq(net.input(1, 1, 1, 1), 255.0), weights, [0.5]), 0.125))
+    module = rabbet.transform(model, "host")
+    assert interpret(module, [np.zeros((1, 1, 1, 1), np.float32)])[0].item() == 0.5
 
 
 def test_a_chain_may_be_longer_than_python_can_recurse():
