@@ -12,17 +12,25 @@ from xdsl.ir import Attribute, SSAValue
 from rabbet.dialects.npu.arithmetic import round_away
 from rabbet.dialects.npu.base import ConstOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
-from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, quantized, shape_of
+from rabbet.dialects.npu.types import (
+    Array,
+    dtype_of,
+    element_of,
+    is_float,
+    quantization_of,
+    quantized,
+    shape_of,
+)
 from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp, Window
 from rabbet.passes.fold_affine import Affine
-from rabbet.passes.fold_qdq.conversions import Wanted, codes_of
+from rabbet.passes.fold_qdq.conversions import Wanted, codes_of, wide_type
 from rabbet.passes.rebuilding import emit, rebuilt, reshaped, transposed
 from rabbet.passes.stored_constants import Stored
 
 BIAS_LIMIT = 2**31 - 1
 
 
-def bias_type(input: SSAValue, weights: SSAValue) -> Attribute:
+def bias_type(input: SSAValue | Attribute, weights: SSAValue) -> Attribute:
     if is_float(input):
         return f32
     q = quantization_of(weights)
@@ -44,8 +52,8 @@ def quantize_weights(weights: Array, axis: int, bias: Array, input_scale: float)
 
 
 def _bias_codes(
-    builder: Builder, bias: Stored, input: SSAValue, weights: SSAValue, step: float | None = None
-) -> SSAValue | None:
+    bias: Stored, input: SSAValue | Attribute, weights: SSAValue, step: float | None = None
+) -> ConstOp | None:
     """None if the units of the sum cannot say the bias to within half a `step` of the result."""
     element = bias_type(input, weights)
     units, own = quantization_of(element).scales, bias.quantization
@@ -54,7 +62,7 @@ def _bias_codes(
     if step and not kept and not np.allclose(codes * np.array(units), bias.reals(), rtol=1e-5, atol=step / 2):
         return None
     limit = BIAS_LIMIT + 1 if kept else BIAS_LIMIT if dtype_of(element) == np.int32 else 2**39 - 1
-    return emit(builder, ConstOp(codes, element)) if abs(codes).max() <= limit else None
+    return ConstOp(codes, element) if abs(codes).max() <= limit else None
 
 
 def quantize_weighted(builder: Builder, op: WeightedOp, wanted: Wanted) -> SSAValue | None:
@@ -68,11 +76,15 @@ def quantize_weighted(builder: Builder, op: WeightedOp, wanted: Wanted) -> SSAVa
         return None
     if dequantize.output.data != Output() or quantization_of(weights).axis not in (None, op.channel_axis()):
         return None
-    (input,), stage = wanted.matched(builder, input)
-    step = min(quantization_of(stage.element).scales)
-    if (biases := _bias_codes(builder, bias, input, weights, step)) is None:
+    # Nothing is emitted until the bias is known to fit, or the pattern would be tried for ever.
+    result, source = wanted.stage(input).element, element_of(input)
+    source = wide_type(source) if dtype_of(result) == np.int16 else source
+    if (biases := _bias_codes(bias, source, weights, min(quantization_of(result).scales))) is None:
         return None
-    layer = rebuilt(op, [input, weights, biases], stage.element, output=OutputAttr(stage.limits))
+    (input,), stage = wanted.matched(builder, input)
+    layer = rebuilt(
+        op, [input, weights, emit(builder, biases)], stage.element, output=OutputAttr(stage.limits)
+    )
     return wanted.finish(builder, emit(builder, layer))
 
 
@@ -84,9 +96,9 @@ def depthwise(
     taps = np.broadcast_to(weights, (1, *window.size, shape_of(input)[3]))
     stored = quantize_weights(taps, 3, bias, quantization_of(input).scale)
     codes = emit(builder, ConstOp(stored.codes, stored.element))
-    biases = _bias_codes(builder, Stored.floats(np.broadcast_to(bias, taps.shape[3:])), input, codes)
+    biases = _bias_codes(Stored.floats(np.broadcast_to(bias, taps.shape[3:])), input, codes)
     assert biases is not None, "the weights' scales leave room for the bias"
-    layer = DepthwiseOp(input, codes, biases, window, stage.element, stage.limits)
+    layer = DepthwiseOp(input, codes, emit(builder, biases), window, stage.element, stage.limits)
     return wanted.finish(builder, emit(builder, layer))
 
 
