@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.ethosu.isa import STOP, to_words
 from rabbet.dialects.ethosu.ops import StreamOp
-from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
+from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import (
     ComputeOp,
     ConstantOp,
@@ -182,7 +182,7 @@ class _Emitter:
     def _size(self, memory: Memory) -> int:
         """Never zero, since an empty tensor would have no address to give the driver."""
         owners = (op for op in self.ops if isinstance(op, StorageOp) and type_of(op.buffer).memory == memory)
-        return max((op.address + type_of(op.buffer).size for op in owners), default=ALIGNMENT)
+        return max((op.address + type_of(op.buffer).size for op in owners), default=1)
 
     def _bytes(self, name: str, size: int, data: Array | None = None) -> int:
         return self.writer.add_tensor(name, tensor_type([size], plain_type(np.uint8)), data)

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.random_builds import check, random_build
+import rabbet
+from tests.support.networks import chain
+from tests.support.random_builds import Build, check, random_build
 from tests.support.random_graphs import random_graph
 
 
@@ -26,3 +28,8 @@ def test_a_seed_names_one_graph():
 )
 def test_rare_structures(seed):
     check(random_build(seed))
+
+
+def test_an_unused_memory_keeps_to_the_least_budget():
+    model = chain(2)
+    check(Build(model, rabbet.compile(model, "ethos-u65-256", sram=1), "speed", 1, False))
