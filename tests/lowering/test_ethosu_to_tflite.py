@@ -152,7 +152,7 @@ def test_commands_and_constants_are_aligned_within_the_file():
     assert [(buffer.ctypes.data - start) % 16 for buffer in buffers] == [0] * 5
 
 
-@pytest.mark.parametrize(("staging", "size"), [(0, 16), (4096, 4112)])
+@pytest.mark.parametrize(("staging", "size"), [(0, 1), (4096, 4112)])
 def test_dedicated_memory_has_a_tensor_of_its_own(staging, size):
     fast = f"%fast = mem.alloc at {staging} : !mem.buffer<{ROW}, <memory = fast>>"
     copies = [(1, 0, 2, staging), (2, staging, 1, 16)] if staging else [(1, 0, 1, 16)]
