@@ -118,12 +118,8 @@ def covering(low: float, high: float, storage: DTypeLike) -> QuantizedType:
     return quantized(storage, scale, round(-128 - low / scale))
 
 
-def widened(builder: Builder, value: SSAValue) -> SSAValue:
-    """The same real numbers in int16."""
-    return convert(builder, value, wide_type(element_of(value)))
-
-
 def wide_type(element: Attribute) -> Attribute:
+    """Holds the same real numbers in int16."""
     return (
         element
         if dtype_of(element) == np.int16
@@ -149,11 +145,15 @@ class Wanted:
         )
         return self if is_wide_enough else Wanted(wide_type(self.element), Output())
 
+    def operand_type(self, operand: SSAValue) -> Attribute:
+        """The element type in which a stage with this result takes an operand."""
+        element = element_of(operand)
+        return wide_type(element) if dtype_of(self.element) == np.int16 else element
+
     def matched(self, builder: Builder, *operands: SSAValue) -> tuple[list[SSAValue], Wanted]:
         """The operands at the width of their `stage`, and that stage."""
         stage = self.stage(*operands)
-        is_wide = dtype_of(stage.element) == np.int16
-        return [widened(builder, operand) if is_wide else operand for operand in operands], stage
+        return [convert(builder, operand, stage.operand_type(operand)) for operand in operands], stage
 
     def finish(self, builder: Builder, result: SSAValue) -> SSAValue:
         """From the result that `matched` chose to the wanted one."""

@@ -12,18 +12,10 @@ from xdsl.ir import Attribute, SSAValue
 from rabbet.dialects.npu.arithmetic import round_away
 from rabbet.dialects.npu.base import ConstOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
-from rabbet.dialects.npu.types import (
-    Array,
-    dtype_of,
-    element_of,
-    is_float,
-    quantization_of,
-    quantized,
-    shape_of,
-)
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, quantized, shape_of
 from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp, Window
 from rabbet.passes.fold_affine import Affine
-from rabbet.passes.fold_qdq.conversions import Wanted, codes_of, wide_type
+from rabbet.passes.fold_qdq.conversions import Wanted, codes_of
 from rabbet.passes.rebuilding import emit, rebuilt, reshaped, transposed
 from rabbet.passes.stored_constants import Stored
 
@@ -77,11 +69,11 @@ def quantize_weighted(builder: Builder, op: WeightedOp, wanted: Wanted) -> SSAVa
     if dequantize.output.data != Output() or quantization_of(weights).axis not in (None, op.channel_axis()):
         return None
     # Nothing is emitted until the bias is known to fit, or the pattern would be tried for ever.
-    result, source = wanted.stage(input).element, element_of(input)
-    source = wide_type(source) if dtype_of(result) == np.int16 else source
-    if (biases := _bias_codes(bias, source, weights, min(quantization_of(result).scales))) is None:
+    stage = wanted.stage(input)
+    step = min(quantization_of(stage.element).scales)
+    if (biases := _bias_codes(bias, stage.operand_type(input), weights, step)) is None:
         return None
-    (input,), stage = wanted.matched(builder, input)
+    (input,), _ = wanted.matched(builder, input)
     layer = rebuilt(
         op, [input, weights, emit(builder, biases)], stage.element, output=OutputAttr(stage.limits)
     )
