@@ -188,9 +188,9 @@ def _run_within(max_cycles: int, pipeline: NpuToEthosu, loaded: Loaded) -> Compi
         copy = loaded._replace(module=loaded.module.clone())
         return _run(replace(pipeline, optimize=optimize, max_cycles=limit), copy)
 
-    limit = max_cycles
+    limit, limit_steers = max_cycles, pipeline.optimize != "speed" and not pipeline.schedule
     with suppress(TooSlow):
-        for _ in range(ATTEMPTS):
+        for _ in range(ATTEMPTS if limit_steers else 0):
             if (compiled := attempt(pipeline.optimize, limit)).cycles <= max_cycles:
                 return compiled
             limit = int(limit * max_cycles / compiled.cycles * 0.99)
