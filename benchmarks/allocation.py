@@ -24,10 +24,10 @@ from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, separation
 from rabbet.dialects.mem.pools import lifetimes_in
 from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.allocate import Allocate
 from rabbet.passes.allocation.offsets import STEPS_PER_BUFFER, assign_offsets
 from rabbet.passes.allocation.problem import Budget, Problem
 from rabbet.passes.allocation.reordering import Reordering
+from rabbet.passes.mem.allocate import Allocate
 from rabbet.targets.description import target_of
 
 STEPS = 10_000_000

@@ -23,7 +23,7 @@ from rabbet.lowering.npu_to_tflite import export_tflite
 from rabbet.sim.folder import Folder
 from rabbet.sim.oracles.tflite import Micro
 from rabbet.sim.samples import sample_runs
-from rabbet.tools.folders import write_folder
+from rabbet.tools.output.folders import write_folder
 
 REPEATS = 20
 

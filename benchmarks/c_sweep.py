@@ -16,7 +16,7 @@ import rabbet
 from rabbet.api.loading import load
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.windows import WeightedOp
-from rabbet.passes.rebuilding import returned, set_results
+from rabbet.passes.npu.rebuilding import returned, set_results
 from rabbet.sim.check import InterpretedReference
 from rabbet.sim.samples import sample_runs
 from tests.support import tflite_cases

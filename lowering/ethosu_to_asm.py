@@ -10,7 +10,7 @@ from rabbet.dialects.ethosu.ops import CommandOp, StreamOp, streams
 from rabbet.dialects.npu.base import layer_name
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_registers import EthosuToRegisters
-from rabbet.passes.drop_repeated_writes import DropRepeatedWrites
+from rabbet.passes.ethosu.drop_repeated_writes import DropRepeatedWrites
 from rabbet.targets.ethosu.assembly.listing import Listing
 
 

@@ -17,25 +17,25 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.cascade_to_mem import CascadeToMem
 from rabbet.lowering.ethosu_to_registers import EthosuToRegisters
 from rabbet.lowering.mem_to_ethosu import MemToEthosu
-from rabbet.passes.allocate import Allocate
 from rabbet.passes.applied import was_applied
-from rabbet.passes.apply_schedule import ApplySchedule
 from rabbet.passes.attach_target import AttachTarget
-from rabbet.passes.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.check_accumulators import CheckAccumulators
-from rabbet.passes.choose_schedule import ChooseSchedule
-from rabbet.passes.drop_repeated_writes import DropRepeatedWrites
-from rabbet.passes.form_layers import FormLayers
-from rabbet.passes.insert_dma import InsertDma
-from rabbet.passes.insert_waits import InsertWaits
-from rabbet.passes.legalize_ethosu import LegalizeEthosu
-from rabbet.passes.load_schedule import LoadSchedule
-from rabbet.passes.order_layers import OrderLayers
-from rabbet.passes.pack_parameters import PackParameters
-from rabbet.passes.prune_channels import PruneChannels
-from rabbet.passes.recast_layers import RecastLayers
-from rabbet.passes.swap_axes import SwapAxes
-from rabbet.passes.trim_windows import TrimWindows
+from rabbet.passes.cascade.apply_schedule import ApplySchedule
+from rabbet.passes.cascade.choose_schedule import ChooseSchedule
+from rabbet.passes.cascade.form_layers import FormLayers
+from rabbet.passes.cascade.load_schedule import LoadSchedule
+from rabbet.passes.cascade.order_layers import OrderLayers
+from rabbet.passes.ethosu.drop_repeated_writes import DropRepeatedWrites
+from rabbet.passes.ethosu.insert_waits import InsertWaits
+from rabbet.passes.mem.allocate import Allocate
+from rabbet.passes.mem.insert_dma import InsertDma
+from rabbet.passes.mem.pack_parameters import PackParameters
+from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.npu.check_accumulators import CheckAccumulators
+from rabbet.passes.npu.legalize_ethosu import LegalizeEthosu
+from rabbet.passes.npu.prune_channels import PruneChannels
+from rabbet.passes.npu.recast_layers import RecastLayers
+from rabbet.passes.npu.swap_axes import SwapAxes
+from rabbet.passes.npu.trim_windows import TrimWindows
 
 CHANNELS_AT_ONCE = 8
 """Fewer take the multipliers just as long, and would leave pixels between bus words."""

@@ -12,8 +12,8 @@ from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import quantization_of, shape_of
 from rabbet.errors import RabbetError
-from rabbet.passes.preparation import apply_types, import_model, ready_to_calibrate
-from rabbet.passes.quantize.calibration import LayerError, layer_errors, measure_ranges
+from rabbet.passes.preparation.quantize.calibration import LayerError, layer_errors, measure_ranges
+from rabbet.passes.preparation.recipes import apply_types, import_model, ready_to_calibrate
 from rabbet.sim.arrays import read_batch
 from rabbet.sim.tensors import Port
 

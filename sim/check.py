@@ -19,7 +19,7 @@ from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite import import_tflite, read_model
 from rabbet.frontend.tflite.model import Model
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
-from rabbet.passes.preparation import is_tflite
+from rabbet.passes.preparation.recipes import is_tflite
 from rabbet.sim.interpreter import real_zeros, run_function
 from rabbet.sim.oracles.tflite import Reference
 from rabbet.sim.tensors import Port, Runnable

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.registry import classes_in
-from rabbet.passes.legalize_ethosu import APPROXIMATE_RULES, EXACT_RULES
-from rabbet.passes.legalize_ethosu.decompose import Rule
+from rabbet.passes.npu.legalize_ethosu import APPROXIMATE_RULES, EXACT_RULES
+from rabbet.passes.npu.legalize_ethosu.decompose import Rule
 from rabbet.targets.ethosu.limits import KERNEL_LIMITS, Limit
 from rabbet.targets.ethosu.preconditions import PRECONDITIONS
 

@@ -21,8 +21,8 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_readable
 from rabbet.frontend.mlir import reading_ir, require_defined_first
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.preparation import import_model
-from rabbet.tools.files import clash, write_whole
+from rabbet.passes.preparation.recipes import import_model
+from rabbet.tools.output.files import clash, write_whole
 from rabbet.tools.universe import all_passes
 
 

@@ -1,7 +1,7 @@
 """Reads ONNX into the npu dialect, node for node.
 
 The result is plain: float operators between conversions, and transposes around every window.
-`rabbet.passes.onnx_pipeline.ONNX_PASSES` turn that into quantised NHWC operators.
+`rabbet.passes.preparation.onnx_pipeline.ONNX_PASSES` turn that into quantised NHWC operators.
 """
 
 from rabbet.frontend.onnx.files import Source, read_model

@@ -18,7 +18,7 @@ from rabbet.dialects.loop.syntax import TIGHTEST, Spelled, Speller
 from rabbet.dialects.npu.base import array_of, layer_name
 from rabbet.dialects.npu.types import Array
 from rabbet.lowering.loops_to_c.text import c_type, comment, initializer, literal, wrapped
-from rabbet.passes.loops.editing import accesses, loops_in
+from rabbet.passes.loop.steps.editing import accesses, loops_in
 
 if TYPE_CHECKING:
     from rabbet.lowering.loops_to_c.isa import Isa

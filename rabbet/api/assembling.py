@@ -17,7 +17,7 @@ from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.asm_to_ethosu import module_of
 from rabbet.lowering.asm_to_tflite import read_streams, replace_streams
 from rabbet.lowering.ethosu_to_asm import listings_of
-from rabbet.passes.preparation import is_tflite
+from rabbet.passes.preparation.recipes import is_tflite
 from rabbet.targets.description import load_target
 from rabbet.targets.ethosu.assembly.assembler import read_assembly
 from rabbet.targets.ethosu.assembly.disassembler import Level, write_assembly

@@ -19,7 +19,7 @@ from rabbet.errors import RabbetError, refusing
 from rabbet.frontend.files import read_file
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
-from rabbet.passes.preparation import replay
+from rabbet.passes.preparation.recipes import replay
 from rabbet.sim.program import Program
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
 from rabbet.sim.traces.ethosu.matching import match_layers

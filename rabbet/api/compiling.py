@@ -26,8 +26,8 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, TooSlow, refusing
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.apply_schedule import ApplySchedule
-from rabbet.passes.preparation import require_quantized
+from rabbet.passes.cascade.apply_schedule import ApplySchedule
+from rabbet.passes.preparation.recipes import require_quantized
 from rabbet.passes.scheduling.files import Entry, Schedule
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.targets.description import Target, attach, target_of
@@ -35,7 +35,7 @@ from rabbet.targets.ethosu.limits import ERROR_STEPS
 from rabbet.targets.ethosu.timeline import estimate
 
 if TYPE_CHECKING:
-    from rabbet.passes.quantize.calibration import LayerError
+    from rabbet.passes.preparation.quantize.calibration import LayerError
 
 ATTEMPTS = 4
 

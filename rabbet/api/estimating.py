@@ -8,7 +8,7 @@ from typing import Literal, Unpack
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
 from rabbet.api.pipelines import ready_to_schedule
 from rabbet.errors import refusing
-from rabbet.passes.choose_schedule import ChooseSchedule
+from rabbet.passes.cascade.choose_schedule import ChooseSchedule
 from rabbet.targets.description import target_of
 
 

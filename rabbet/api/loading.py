@@ -16,11 +16,11 @@ from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
-from rabbet.passes.preparation import replay
+from rabbet.passes.preparation.recipes import replay
 from rabbet.targets.description import Target, attach, load_target, target_of
 
 if TYPE_CHECKING:
-    from rabbet.passes.quantize.calibration import LayerError
+    from rabbet.passes.preparation.quantize.calibration import LayerError
 
 
 @runtime_checkable

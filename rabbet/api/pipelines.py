@@ -15,8 +15,8 @@ from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, refusing
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.choose_schedule import ChooseSchedule
-from rabbet.passes.preparation import require_quantized
+from rabbet.passes.cascade.choose_schedule import ChooseSchedule
+from rabbet.passes.preparation.recipes import require_quantized
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.targets.description import target_of
 

@@ -17,8 +17,8 @@ from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, Quantization, quantization_of
 from rabbet.frontend.onnx import cut_model, import_onnx, read_model
-from rabbet.passes.ends import TO_NCHW, TO_NHWC, nchw_ends
-from rabbet.passes.preparation import replay
+from rabbet.passes.preparation.ends import TO_NCHW, TO_NHWC, nchw_ends
+from rabbet.passes.preparation.recipes import replay
 from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
 from rabbet.sim.interpreter import real_zeros
 from rabbet.sim.oracles.onnx_layers import Layers

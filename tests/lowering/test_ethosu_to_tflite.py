@@ -16,8 +16,8 @@ from rabbet.frontend.tflite import read_model
 from rabbet.lowering.ethosu_to_registers import EthosuToRegisters
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_tflite import write_model
-from rabbet.passes.drop_repeated_writes import DropRepeatedWrites
-from rabbet.passes.insert_waits import InsertWaits
+from rabbet.passes.ethosu.drop_repeated_writes import DropRepeatedWrites
+from rabbet.passes.ethosu.insert_waits import InsertWaits
 from rabbet.sim.oracles.tflite import Micro
 from rabbet.sim.program import Program
 from rabbet.targets.description import attach, load_target

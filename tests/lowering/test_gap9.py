@@ -11,8 +11,8 @@ from rabbet.errors import RabbetError
 from rabbet.sim.arrays import read_batch
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.samples import sample_runs
-from rabbet.tools.folders import write_folder
 from rabbet.tools.main import main
+from rabbet.tools.output.folders import write_folder
 from tests.support import deeploy
 from tests.support.gap9 import built, needs_cc, needs_rv32
 from tests.support.integer_models import IntegerNet, random_cnn

@@ -9,7 +9,7 @@ from xdsl.ir import Block
 import rabbet
 from rabbet.dialects.npu.signature import Port, functions, model_module
 from rabbet.sim.folder import Folder
-from rabbet.tools.folders import write_folder
+from rabbet.tools.output.folders import write_folder
 
 SANITIZERS = (
     "-O0 -Werror -pedantic -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"

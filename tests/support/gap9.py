@@ -17,7 +17,7 @@ from rabbet.dialects.npu.windows import WeightedOp
 from rabbet.lowering.mem_to_loops import MemToLoops
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.folder import Folder
-from rabbet.tools.folders import write_folder
+from rabbet.tools.output.folders import write_folder
 from tests.support import deeploy
 
 

@@ -14,8 +14,8 @@ from onnxruntime import quantization
 from rabbet.dialects.npu.base import ConstOp, NpuOp
 from rabbet.dialects.npu.types import is_float
 from rabbet.frontend.onnx import import_onnx
-from rabbet.passes.onnx_pipeline import ONNX_PASSES
-from rabbet.passes.preparation import apply_passes
+from rabbet.passes.preparation.onnx_pipeline import ONNX_PASSES
+from rabbet.passes.preparation.recipes import apply_passes
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.onnx_layers import Layers
 

@@ -7,7 +7,7 @@ import rabbet
 from rabbet.dialects.npu.base import ConstOp, NpuOp
 from rabbet.dialects.npu.types import shape_of
 from rabbet.frontend.tflite import import_tflite
-from rabbet.passes.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.program import Program

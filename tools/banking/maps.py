@@ -15,7 +15,7 @@ from rabbet.dialects.mem.banking.proof import Copy
 from rabbet.dialects.mem.banking.schemes import banks_at
 from rabbet.passes.banking.descriptions import formula_of
 from rabbet.passes.banking.solution import Solution
-from rabbet.tools.text import printable
+from rabbet.tools.output.text import printable
 
 SIDE = 32
 MOST_PLANES = 4

@@ -13,7 +13,7 @@ from rabbet.passes.banking.fixed import Stalls, unpadded
 from rabbet.passes.banking.solution import Solution
 from rabbet.sim.nests.clock import Conflicts
 from rabbet.tools.banking.witnesses import served_by
-from rabbet.tools.text import aligned, printable
+from rabbet.tools.output.text import aligned, printable
 
 MOST_LISTED = 8
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from rabbet.api.assembling import write_listings
 from rabbet.frontend.files import read_file
 from rabbet.lowering.asm_to_tflite import replace_streams
-from rabbet.tools.files import write_whole
-from rabbet.tools.streams import add_stream_arguments, output_form, read_source
+from rabbet.tools.commands.stream_forms import add_stream_arguments, output_form, read_source
+from rabbet.tools.output.files import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rabbet.passes.banking.solution import Options
 from rabbet.tools.banking import maps, report
 from rabbet.tools.banking.api import Banked, bank
-from rabbet.tools.files import clash, write_whole
+from rabbet.tools.output.files import clash, write_whole
 
 EMITTERS = {"verilog": Banked.verilog, "mlir": Banked.mlir, "svg": Banked.svg}
 

@@ -16,10 +16,10 @@ from rabbet.dialects.npu.types import dtype_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.targets.description import Target
-from rabbet.tools.arguments import parse_count, parse_size
-from rabbet.tools.files import clash, write_all, write_whole
-from rabbet.tools.model_options import add_model_arguments, model_options
-from rabbet.tools.status import status_line
+from rabbet.tools.options.model import add_model_arguments, model_options
+from rabbet.tools.options.values import parse_count, parse_size
+from rabbet.tools.output.files import clash, write_all, write_whole
+from rabbet.tools.output.status import status_line
 
 SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "asm": ".s", "c": "", "mlir": ".mlir"}
 """Of the output, by what `--emit` asks for. C is a folder."""
@@ -107,7 +107,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
         written[arguments.save_schedule] = compiled.schedule.to_json()
     if files:
-        from rabbet.tools.folders import write_folder  # a .tflite needs none of the C back end
+        from rabbet.tools.output.folders import write_folder  # a .tflite needs none of the C back end
 
         write_folder(output, files)
     else:

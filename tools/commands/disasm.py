@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from rabbet.api.assembling import write_listings
-from rabbet.tools.files import write_whole
-from rabbet.tools.streams import add_stream_arguments, output_form, read_source
+from rabbet.tools.commands.stream_forms import add_stream_arguments, output_form, read_source
+from rabbet.tools.output.files import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

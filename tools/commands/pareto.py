@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 
 from rabbet.api.pareto import pareto
-from rabbet.tools.files import write_whole
-from rabbet.tools.model_options import add_model_arguments, model_options
-from rabbet.tools.status import status_line
+from rabbet.tools.options.model import add_model_arguments, model_options
+from rabbet.tools.output.files import write_whole
+from rabbet.tools.output.status import status_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

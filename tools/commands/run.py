@@ -23,9 +23,9 @@ from rabbet.sim.tensors import Runnable
 from rabbet.sim.traces.ethosu.recording import kind_of
 from rabbet.sim.traces.files import encode_trace
 from rabbet.targets.description import Target
-from rabbet.tools.files import clash, write_all, write_whole
-from rabbet.tools.status import status_line
-from rabbet.tools.text import printable
+from rabbet.tools.output.files import clash, write_all, write_whole
+from rabbet.tools.output.status import status_line
+from rabbet.tools.output.text import printable
 
 _SHOWN_VALUES = 12
 

@@ -14,8 +14,8 @@ from rabbet.sim.traces.comparison import Comparison
 from rabbet.sim.traces.files import encode_trace
 from rabbet.sim.traces.hpu.analysis import HpuAnalysis
 from rabbet.sim.traces.model import Table, Trace
-from rabbet.tools.files import clash, write_whole
-from rabbet.tools.text import aligned, as_csv, printable, shortened
+from rabbet.tools.output.files import clash, write_whole
+from rabbet.tools.output.text import aligned, as_csv, printable, shortened
 
 _USUAL_ROWS = 12
 _LONGEST_NAME = 48

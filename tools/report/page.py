@@ -15,10 +15,10 @@ from rabbet.errors import RabbetError, refusing
 from rabbet.sim.traces.analysis import Analysis
 from rabbet.sim.traces.ethosu.recording import DMA, NPU, floor_of
 from rabbet.sim.traces.model import Table
+from rabbet.tools.output.text import printable, shortened
 from rabbet.tools.report import charts
 from rabbet.tools.report.advice import best_changes
 from rabbet.tools.report.charts import Box, outlines
-from rabbet.tools.text import printable, shortened
 
 _GOLDEN_ANGLE = 137.5
 """Between the hues of successive layers, so that neighbours always differ."""

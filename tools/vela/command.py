@@ -20,7 +20,7 @@ from rabbet.targets.validation import suggestion
 from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
 from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
 from rabbet.tools.commands import compile as compile_command
-from rabbet.tools.files import write_whole
+from rabbet.tools.output.files import write_whole
 from rabbet.tools.vela import flags
 from rabbet.tools.vela.summary import summary_csv
 

@@ -6,7 +6,7 @@ from rabbet.dialects.loop.expressions import Apply, Expr, Index, Load, loads, va
 from rabbet.dialects.loop.ops import ArrayOp, ForOp, StoreOp
 from rabbet.lowering.loops_to_c.helium.memory import Accesses
 from rabbet.lowering.loops_to_c.writer import Writer
-from rabbet.passes.loops.editing import accesses
+from rabbet.passes.loop.steps.editing import accesses
 
 LANES = 4
 _VECTORS = {"i32": ("int32x4_t", "s32"), "f32": ("float32x4_t", "f32")}

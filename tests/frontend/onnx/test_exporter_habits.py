@@ -11,8 +11,8 @@ from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.onnx import import_onnx
-from rabbet.passes.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.preparation import apply_passes
+from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.preparation.recipes import apply_passes
 from rabbet.sim.interpreter import interpret
 from tests.support.onnx_models import Net, assert_float_agrees, census, lowered, run_onnxruntime
 

@@ -20,7 +20,7 @@ from rabbet.lowering.loops_to_c import emit_c
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.folder import Folder
 from rabbet.sim.oracles.tflite import run_reference
-from rabbet.tools.folders import write_folder
+from rabbet.tools.output.folders import write_folder
 from tests.lowering.test_levels import classifier
 from tests.support import operators
 from tests.support.c_builds import SANITIZERS, assert_same, built, needs, needs_arm, needs_cc

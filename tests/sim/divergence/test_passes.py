@@ -9,8 +9,8 @@ from rabbet.dialects.ethosu.ops import KernelAttr, KernelOp, WaitOp
 from rabbet.dialects.npu.base import Output, OutputAttr
 from rabbet.dialects.npu.windows import ConvOp
 from rabbet.lowering.mem_to_ethosu import MemToEthosu
-from rabbet.passes.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.insert_waits import InsertWaits
+from rabbet.passes.ethosu.insert_waits import InsertWaits
+from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 from rabbet.tools.opt import main
 from tests.support.tflite_models import Net
 

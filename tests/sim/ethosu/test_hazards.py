@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet.dialects.ethosu.operations import SCRATCH, Function, Kernel, Kind, Span, Transfer, Unit, Wait
 from rabbet.dialects.ethosu.ops import KernelOp, StreamOp, TransferOp
 from rabbet.errors import RabbetError
-from rabbet.passes.insert_waits import InsertWaits
+from rabbet.passes.ethosu.insert_waits import InsertWaits
 from rabbet.targets.description import load_target
 from tests.support.streams import INT8, kernel, run
 

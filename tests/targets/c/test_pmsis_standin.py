@@ -7,7 +7,7 @@ import pytest
 
 import rabbet
 from rabbet.errors import RabbetError
-from rabbet.tools.folders import write_folder
+from rabbet.tools.output.folders import write_folder
 from tests.support.gap9 import built, needs_cc, needs_rv32
 from tests.support.integer_models import random_cnn
 

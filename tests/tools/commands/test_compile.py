@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rabbet.tools.arguments import parse_size
 from rabbet.tools.main import main
+from rabbet.tools.options.values import parse_size
 from tests.support.networks import bottlenecks
 from tests.support.onnx_models import Net
 

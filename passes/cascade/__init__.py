@@ -1,0 +1,1 @@
+"""Gathers operators into layers, and gives those an order and a plan."""

@@ -1,0 +1,206 @@
+"""Gathers operators into layers, and orders those so that the CPU and the NPU seldom take turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.cascade.ops import LayerOp, YieldOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_location, layer_name
+from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
+from rabbet.dialects.npu.opaque import OpaqueOp
+from rabbet.dialects.npu.signature import input_ports, output_ports
+from rabbet.dialects.npu.types import dtype_of, element_of, is_float, shape_of
+from rabbet.errors import RabbetError
+from rabbet.frontend.tflite.micro import why_not
+from rabbet.passes.levels import tensor_functions
+from rabbet.passes.npu.legalize_ethosu.movement import as_map
+from rabbet.passes.npu.rebuilding import users
+from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
+from rabbet.targets.ethosu.limits import ERROR_STEPS
+
+Gather = Callable[[NpuOp], tuple[Fused, str | None]]
+
+
+@dataclass(frozen=True)
+class FormLayers(ModulePass):
+    """Wraps each kernel, with what fuses into it, and each CPU operator in a `cascade.layer`."""
+
+    name = "form-layers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in tensor_functions(op):
+            block = function.body.block
+            for operator in reversed(list(block.ops)):
+                if isinstance(operator, NpuOp) and not operator.result.first_use:
+                    block.erase_op(operator)
+                elif isinstance(operator, NpuOp) and not isinstance(operator, ConstOp | ReshapeOp):
+                    _wrap(operator, self.gather)
+            _order(block, _copy_outputs(function, self.gather))
+
+    def gather(self, last: NpuOp) -> tuple[Fused, str | None]:
+        """What the layer that ends in an operator holds, and why it stays on the CPU, if it does."""
+        if (reason := cpu_reason(last)) is None:
+            return fuse(last), None
+        _require_cpu_kernel(last, reason)
+        reason = _float_advice(last) or reason
+        return with_constants(last, range(len(last.operands))), reason
+
+
+def with_constants(op: NpuOp, operands: Iterable[int]) -> Fused:
+    """An operator with those of some operands that are constant."""
+    owners = {at: op.operands[at].owner for at in operands}
+    return Fused(op, {at: Fused(owner, {}) for at, owner in owners.items() if isinstance(owner, ConstOp)})
+
+
+def _wrap(last: NpuOp, gather: Gather) -> LayerOp:
+    """Replaces an operator by its layer. What the layer absorbs is copied, and dropped later if unused."""
+    fused, reason = gather(last)
+    body, arguments, copies = Block(), dict[SSAValue, SSAValue](), dict[tuple[object, ...], SSAValue]()
+
+    def argument(value: SSAValue) -> SSAValue:
+        if value not in arguments:
+            arguments[value] = body.insert_arg(value.type, len(arguments))
+        return arguments[value]
+
+    def copy(node: Fused) -> SSAValue:
+        op = node.op
+        operands = [
+            copy(node.inner[at]) if at in node.inner else argument(v) for at, v in enumerate(op.operands)
+        ]
+        if (key := (op, *operands)) not in copies:
+            twin = op.create(operands=operands, result_types=op.result_types, properties=dict(op.properties))
+            twin.location = op.location
+            body.add_op(twin)
+            copies[key] = twin.result
+        return copies[key]
+
+    body.add_op(YieldOp(copy(fused)))
+    layer = LayerOp(list(arguments), body, reason)
+    layer.location = fused.main().location
+    for node in fused.walk():
+        if ERROR_STEPS in node.op.attributes:
+            layer.attributes[ERROR_STEPS] = node.op.attributes[ERROR_STEPS]
+    assert last.parent is not None
+    last.parent.insert_op_before(layer, last)
+    last.result.replace_all_uses_with(layer.result)
+    last.parent.erase_op(last)
+    return layer
+
+
+def _require_cpu_kernel(op: NpuOp, reason: str) -> None:
+    if obstacle := why_not(op):
+        way_out = "quantise it with --calibrate DATA.npz, or " if is_float(op.result) else ""
+        raise RabbetError(
+            f"it can run neither on the NPU ({reason}) nor on the CPU ({obstacle}); "
+            f"{way_out}end the model before it with --cut",
+            layer_name(op),
+        )
+
+
+def _float_advice(op: NpuOp) -> str | None:
+    """Floats all break the same limit, but a model's ends and its layers have different ways out."""
+    if isinstance(op, ConvertOp) and op.mixes_floats_and_integers():
+        source, target = dtype_of(op.input), dtype_of(op.result)
+        if is_float(op.input) and isinstance(_origin(op.input), BlockArgument):
+            return f"quantises a {source} input; --input-type {target} leaves that to the caller"
+        if is_float(op.result) and _is_returned(op.result):
+            return f"dequantises a {target} output; --output-type {source} leaves that to the caller"
+        return f"converts {source} to {target}, beside a float layer"
+    if any(map(is_float, op.operands)) and not isinstance(op, OpaqueOp):
+        return "the NPU computes in integers, not float32; --calibrate DATA.npz quantises what it can"
+    return None
+
+
+def _origin(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, ReshapeOp):
+        value = value.owner.input
+    return value
+
+
+def _is_returned(value: SSAValue) -> bool:
+    return any(
+        isinstance(op, ReturnOp) or (isinstance(op, ReshapeOp) and _is_returned(op.result))
+        for op in users(value)
+    )
+
+
+def _readers(value: SSAValue) -> Iterator[Operation]:
+    for use in value.uses:
+        if isinstance(use.operation, ReshapeOp):
+            yield from _readers(use.operation.result)
+        elif isinstance(use.operation, LayerOp):
+            yield use.operation
+
+
+def _copy_outputs(function: FuncOp, gather: Gather) -> dict[Operation, SSAValue]:
+    """Gives each output a layer of its own. Returns the state that each state's copy overwrites."""
+    block, returned, overwrites = function.body.block, set[SSAValue](), dict[Operation, SSAValue]()
+    states = {
+        port.name: arg for port, arg in zip(input_ports(function), block.args, strict=True) if port.state
+    }
+    *_, terminator = block.ops
+    for at, port in enumerate(output_ports(function)):
+        value = terminator.operands[at]
+        origin = _origin(value)
+        if port.state:
+            if origin in states.values():  # it is read before any state is overwritten
+                value = _copy(value, port.name, terminator, gather)
+            value = _copy(value, port.name, terminator, gather)
+            if port.name in states:
+                overwrites[cast(LayerOp, _origin(value).owner)] = states[port.name]
+        elif origin in returned or not isinstance(origin.owner, LayerOp):
+            value = _copy(value, port.name, terminator, gather)
+        returned.add(_origin(value))
+        terminator.operands[at] = value
+    return overwrites
+
+
+def _copy(value: SSAValue, name: str, before: Operation, gather: Gather) -> SSAValue:
+    def add(op: NpuOp) -> SSAValue:
+        assert before.parent is not None
+        op.location = layer_location(name)
+        before.parent.insert_op_before(op, before)
+        return op.result
+
+    def reshaped(value: SSAValue, shape: Shape) -> SSAValue:
+        return value if shape_of(value) == shape else add(ReshapeOp(value, shape))
+
+    shape, origin = shape_of(value), _origin(value)
+    if (array := constant_of(origin)) is not None:
+        origin = add(ConstOp(array.reshape(as_map(shape)), element_of(origin)))
+    copy = SliceOp(reshaped(origin, as_map(shape)), [0] * 4, as_map(shape))
+    add(copy)
+    return reshaped(_wrap(copy, gather).result, shape)
+
+
+def _order(block: Block, overwrites: dict[Operation, SSAValue]) -> None:
+    """Runs each layer in the first turn of its unit that its inputs allow, and tries both units first."""
+    *ops, terminator = block.ops
+    needs = {op: [v.owner for v in op.operands if isinstance(v.owner, Operation)] for op in ops}
+    for copy, state in overwrites.items():
+        needs[copy] += _readers(state)
+    ops.sort(key=lambda op: _origin(op.results[0]).owner in overwrites)
+
+    def turns(cpu_first: bool) -> dict[Operation, int]:
+        turn: dict[Operation, int] = {}
+        for op in ops:
+            turn[op] = max((turn[need] for need in needs[op]), default=0)
+            if isinstance(op, LayerOp) and (turn[op] % 2 == 0) != ((op.cpu is not None) == cpu_first):
+                turn[op] += 1
+        return turn
+
+    turn = min(
+        map(turns, (False, True)), key=lambda turn: len({turn[op] for op in ops if isinstance(op, LayerOp)})
+    )
+    for op in sorted(ops, key=turn.__getitem__):
+        block.insert_op_before(block.detach_op(op), terminator)

@@ -1,0 +1,99 @@
+"""Orders independent branches so that the fewest bytes are live at once.
+
+    before   a1 (large), b1 (large), a2 (small), b2 (small), add
+    after    a1, a2, b1, b2, add
+
+A chain of layers stays together, so that it can cascade. No layer passes one on the other unit,
+or one that writes state, so what `form-layers` arranged for those still holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.mem.target import TargetAttr
+from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
+from rabbet.passes.applied import note_applied
+from rabbet.passes.cascade.order_layers.search import Region, Step
+from rabbet.passes.scheduling.graph import Graph
+from rabbet.targets.description import target_of
+
+
+@dataclass(frozen=True)
+class OrderLayers(ModulePass):
+    """Orders independent branches for the lowest peak of live bytes, and keeps chains together."""
+
+    name = "order-layers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        spills = TargetAttr.name in op.attributes and target_of(op).roles.fast is not None
+        for function in functions(op):
+            graph = Graph(function)
+            if any(layer.op.plan for layer in graph.layers):
+                raise RabbetError("the layers have plans already; run order-layers before choose-schedule")
+            if (order := list(_order(graph, spills))) != sorted(order):
+                _rearrange(function.body.block, [graph.layers[at].op for at in order])
+        note_applied(op, self)
+
+
+def _order(graph: Graph, spills: bool) -> Iterator[int]:
+    """With `spills`, what the caller and the CPU touch lies in a large memory, and does not count."""
+    tensors = graph.tensors
+    sizes = {index: 0 if spills and tensor.shared else tensor.size() for index, tensor in enumerate(tensors)}
+    steps = [
+        Step(frozenset(tensors[t].root for t in layer.inputs if not graph.root(t).constant), layer.output)
+        for layer in graph.layers
+    ]
+    turns = groupby(range(len(steps)), lambda at: (graph.layers[at].on_cpu, graph.writes_state(at)))
+    for (_, writes_state), turn in turns:
+        layers = list(turn)
+        for part in [[at] for at in layers] if writes_state else _between_necks(steps, layers):
+            own = [steps[at] for at in part]
+            touched = (tensor for step in own for tensor in step.reads)
+            lasting = {tensor for tensor in touched if tensors[tensor].last_use > part[-1]}
+            yield from (part[at] for at in Region(own, sizes, lasting).best_order()) if own[1:] else part
+
+
+def _between_necks(steps: Sequence[Step], layers: Sequence[int]) -> Iterator[list[int]]:
+    """Cuts after each layer that follows all earlier ones and leads to all later ones in any order.
+
+    Each part then gets its own lowest peak, which counts once cascades have shrunk a higher one.
+    """
+    writer = {steps[at].writes: at for at in layers}
+    sources = {at: [writer[tensor] for tensor in steps[at].reads if tensor in writer] for at in layers}
+    first_reader = {source: at for at in reversed(layers) for source in sources[at]}
+    reach_forward = accumulate((first_reader.get(at, len(steps)) for at in layers), max, initial=0)
+    latest = (max(sources[at], default=-1) for at in reversed(layers))
+    reach_back = list(accumulate(latest, min, initial=len(steps)))[-2::-1]
+    part: list[int] = []
+    for at, forward, back in zip(layers, reach_forward, reach_back, strict=False):
+        part.append(at)
+        if forward <= at <= back or at == layers[-1]:
+            yield part
+            part = []
+
+
+def _rearrange(block: Block, layers: Sequence[Operation]) -> None:
+    """Constants and reshapes go just before their first reader."""
+    *ops, terminator = block.ops
+    placed: dict[Operation, None] = {}
+
+    def place(op: Operation) -> None:
+        if op not in placed:
+            for value in op.operands:
+                if isinstance(value.owner, Operation):
+                    place(value.owner)
+            placed[op] = None
+
+    for op in (*layers, *ops):
+        place(op)
+    for op in placed:
+        block.insert_op_before(block.detach_op(op), terminator)

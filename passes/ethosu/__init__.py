@@ -1,0 +1,1 @@
+"""Makes command streams safe to overlap, and short."""

@@ -1,0 +1,1 @@
+"""Chooses and applies the schedule of each kernel's loops."""

@@ -1,0 +1,270 @@
+"""Gives each kernel a schedule that suits the target's processor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.loop.arrays import dtype_named
+from rabbet.dialects.loop.expressions import Apply, Load, parts
+from rabbet.dialects.loop.ops import Family, ForOp, IfOp, KernelOp, kernels
+from rabbet.dialects.loop.schedule import (
+    AnyStep,
+    Bind,
+    CacheRead,
+    CacheWrite,
+    Distribute,
+    Fuse,
+    Reorder,
+    Schedule,
+    ScheduleAttr,
+    Split,
+    Unroll,
+    Vectorize,
+)
+from rabbet.dialects.loop.scopes import Scope
+from rabbet.passes.loop.steps.editing import accesses, loops_in, statements_in, writes
+from rabbet.passes.loop.steps.ordering import is_contiguous
+from rabbet.targets.description import Processor, target_of
+
+MOST_UNROLLED_TAPS = 25
+MOST_SUMS = 64
+"""Of one pixel, that wait in memory to be rescaled together."""
+
+Steps = Iterator[AnyStep]
+
+
+@dataclass(frozen=True)
+class ChooseLoopSchedule(ModulePass):
+    """Notes a schedule on each kernel that has none, without changing its loops."""
+
+    name = "choose-loop-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        cpu = target_of(op).cpu
+        for kernel in kernels(op).values():
+            if kernel.family is not None and kernel.schedule is None:
+                kernel.schedule = ScheduleAttr(Schedule(tuple(_Chooser(kernel, cpu).steps())))
+            kernel.family = None
+
+
+class _Chooser:
+    def __init__(self, kernel: KernelOp, cpu: Processor) -> None:
+        self.kernel, self.cpu, self.scope = kernel, cpu, Scope()
+        self.count: dict[str, int] = {}
+        """The most that each loop runs."""
+        for statement in statements_in(kernel):
+            self.scope.declare(statement)
+            if isinstance(statement, ForOp):
+                name = statement.variable.data
+                self.count[name] = max(self.count.get(name, 0), self.scope.ranges[name][1] + 1)
+        self.loops = {loop.variable.data: loop for loop in loops_in(kernel)}
+        found = (part for op in statements_in(kernel) for expr in op.expressions() for part in parts(expr))
+        self.is_padded = any(isinstance(part, Apply) and part.function == "padded" for part in found)
+        self.has_intrinsics = cpu.isa != "portable"
+        self.is_guarded = any(isinstance(op, IfOp) for op in kernel.walk())
+
+    def steps(self) -> Steps:
+        assert self.kernel.family is not None
+        match Family(self.kernel.family.data):
+            case Family.DOTS:
+                return self._dots()
+            case Family.LANES:
+                return self._window() if self._is_small_window() else self._lanes()
+            case Family.MAP:
+                return self._map()
+            case Family.ROWS:
+                return self._bind(y=self.count["y"], x=self.count["x"])
+
+    def _bind(self, **counts: int) -> Steps:
+        """Of some loops, the one that leaves the cores idle least."""
+        if self.cpu.cores > 1:
+            yield Bind(loop=max(counts, key=lambda name: self._busy(counts[name])))
+
+    def _busy(self, count: int) -> float:
+        return count / math.ceil(count / self.cpu.cores)
+
+    def _bytes(self, array: str) -> int:
+        return dtype_named(self.scope.arrays[array].type).itemsize
+
+    def _all_contiguous(self, name: str) -> bool:
+        return all(map(is_contiguous, loops_in(self.kernel, name)))
+
+    def _map(self) -> Steps:
+        """One long vector loop, as far as the arrays are contiguous."""
+        outer, inner, length = ["y", "x"], "c", self.count["c"]
+        while outer and self._all_contiguous(outer[-1]) and (len(outer) == 2 or self.count["x"] > 1):
+            inner = outer.pop()
+            length *= self.count[inner]
+            yield Fuse(loop=inner)
+        counts = {name: self.count[name] for name in outer}
+        if self.cpu.cores > 1 and max(counts.values(), default=0) < self.cpu.cores:
+            share = math.ceil(length / self.cpu.cores / self.cpu.vector_bytes) * self.cpu.vector_bytes
+            yield Split(loop=inner, inner="lane", by=share, clip=True)
+            counts[inner], inner = math.ceil(length / share), "lane"
+        yield from self._bind(**counts)
+        yield Vectorize(loop=inner)
+
+    def _dots(self) -> Steps:
+        """Blocks of pixels by channels in registers, with the window of each pixel laid out in a row."""
+        cpu, count = self.cpu, self.count
+        (pixels, channels), depth = cpu.dot_block, count["c"]
+        taps = count["ky"] * count["kx"]
+        is_grouped = self._is_grouped()
+        widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
+        patch = taps * count["k"] * (2 if widens else self._bytes("input"))
+        block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
+        sums = (min(depth, block) + channels) * self._bytes("sum")
+        copies = (taps > 1 or self.is_padded or widens) and not is_grouped and patch + sums <= cpu.stack_bytes
+        if copies:
+            pixels = min(pixels, cpu.stack_bytes // (patch + sums))
+        elif self.is_padded:
+            pixels = 1  # so that one test for padding serves the whole block
+
+        outer = {"y": count["y"]}
+        row, length = "x", count["x"]
+        if is_contiguous(self.loops["y"]) or (cpu.cores > 1 and self._busy(count["y"]) < cpu.cores):
+            yield Fuse(loop="y")
+            outer, row, length = {}, "y", count["y"] * count["x"]
+        pixels = max(min(pixels, length // cpu.cores), 1)
+        outer[row] = length // pixels
+        shares_channels = self._busy(math.ceil(depth / channels)) > 1.3 * max(map(self._busy, outer.values()))
+        block = channels if shares_channels else block
+        yield Split(loop=row, inner="pixel", by=pixels)
+        if not shares_channels:
+            yield from self._bind(**outer)
+        if copies:
+            yield CacheRead(loop="pixel", array="input", into="patch", type="i16" if widens else None)
+        along = "k"
+        for name in ("kx", "ky"):
+            if not copies and not is_contiguous(self.loops[name]):
+                break
+            yield Fuse(loop=name)
+            along = name
+
+        yield Split(loop="c", inner="channel", by=block)
+        if shares_channels:
+            yield Reorder(loop="pixel", inside="c", writing="output")
+            yield Bind(loop="c")
+        yield Distribute(loop="channel", at=self._first_after_sum())
+        yield CacheWrite(loop="channel", writing="sum", array="sum", into="dot")
+        yield Split(loop="channel", writing="dot", inner="filter", by=channels)
+        yield Reorder(loop="filter", inside=along)
+        yield Reorder(loop="pixel", inside=along, writing="dot")
+        yield Vectorize(loop=along)
+        if self.has_intrinsics:  # the pixels then share each vector of factors
+            yield Reorder(loop="pixel", inside="channel", writing="output")
+        yield Vectorize(loop="channel", writing="output")
+        yield Unroll(loop="filter")
+        yield Unroll(loop="pixel", writing=None if self.has_intrinsics else "dot")
+
+    def _inputs(self) -> list[Load]:
+        return accesses(self.kernel, "input")
+
+    def _is_grouped(self) -> bool:
+        """Whether the channels of the result read different parts of the input."""
+        return any(at.step("c") != 0 for element in self._inputs() for at in element.indices)
+
+    def _first_after_sum(self) -> str:
+        """The first array that the output stage writes."""
+        later = self.loops["ky"].next_op
+        while later is not None and not writes(later):
+            later = later.next_op
+        assert later is not None
+        return writes(later).pop()
+
+    def _is_small_window(self) -> bool:
+        """A window of few taps on each channel alone."""
+        taps, elements = self.count["ky"] * self.count["kx"], self._inputs()
+        if len(elements) != 1 or len(elements[0].indices) != 4 or self.count["k"] > 1 or self.is_guarded:
+            return False
+        _, row, column, channel = elements[0].indices
+        slides = row.step("kx") == column.step("ky") == 0 and (channel.step("c") == 1 or self.count["c"] == 1)
+        return slides and 1 < taps <= MOST_UNROLLED_TAPS and self.scope.arrays["sum"].type != "i64"
+
+    def _window(self) -> Steps:
+        """Channels in lanes and taps unrolled, on copied blocks of the input that include the padding."""
+        count = self.count
+        rows, columns, depth = self._window_block()
+        yield Split(loop="y", inner="row", by=rows, clip=True)
+        yield Split(loop="x", inner="column", by=columns, clip=True)
+        yield Split(loop="c", inner="channel", by=depth)
+        yield Reorder(loop="column", inside="c")
+        yield Reorder(loop="row", inside="c")
+        blocks = {
+            name: math.ceil(count[name] / size)
+            for name, size in zip("yxc", (rows, columns, depth), strict=True)
+        }
+        yield from self._bind(**blocks)
+        if self.is_padded or self.scope.arrays["input"].wraps:
+            yield CacheRead(loop="c", array="input", into="patch")
+        pixels = min(range(1, self.cpu.window_pixels + 1), key=lambda size: columns // size + columns % size)
+        if pixels > 1:
+            if "weights" in self.scope.arrays:  # together, one pointer reaches them all
+                yield CacheRead(loop="c", array="weights", into="taps")
+            yield Split(loop="column", inner="pixel", by=pixels)
+            yield Reorder(loop="pixel", inside="k")
+        yield Vectorize(loop="channel")
+        yield from (Unroll(loop=name) for name in ("pixel", "k", "kx", "ky")[pixels == 1 :])
+
+    def _window_block(self) -> tuple[int, int, int]:
+        """The rows, columns and channels that fit the stack, copy least and keep the cores busy."""
+        (element,), count = self._inputs(), self.count
+        depth = min(count["c"], self.cpu.vector_bytes)
+
+        def extent(axis: int, size: int) -> int:
+            at, (own, tap) = element.indices[axis], (("y", "ky"), ("x", "kx"))[axis - 1]
+            return (size - 1) * (at.step(own) or 0) + (count[tap] - 1) * (at.step(tap) or 0) + 1
+
+        def cost(block: tuple[int, ...]) -> float:
+            rows, columns = block
+            blocks = (
+                math.ceil(count["y"] / rows),
+                math.ceil(count["x"] / columns),
+                math.ceil(count["c"] / depth),
+            )
+            each = extent(1, rows) * extent(2, columns) + rows * columns * count["ky"] * count["kx"]
+            return math.prod(blocks) * each / max(map(self._busy, blocks))
+
+        evens = ({math.ceil(count[name] / pieces) for pieces in range(1, count[name] + 1)} for name in "yx")
+        room = self.cpu.stack_bytes // (depth * self._bytes("input")) - 2 * count["ky"] * count["kx"]
+        fitting = [
+            block
+            for block in product(*map(sorted, evens))
+            if extent(1, block[0]) * extent(2, block[1]) <= room
+        ]
+        rows, columns = min(fitting or [(1, 1)], key=cost)
+        return rows, columns, depth
+
+    def _lanes(self) -> Steps:
+        """A block of channels in lanes, inside the loops of the sum."""
+        count = self.count
+        sharing = self.cpu.cores if count["y"] * count["x"] < self.cpu.cores else 1
+        block = min(max(self.cpu.vector_bytes, 8), math.ceil(count["c"] / sharing))
+        # Neighbouring pixels share each vector of weights, and their sums do not wait for each other.
+        is_dense = "weights" in self.scope.arrays and not self.is_guarded
+        is_dense = is_dense and not self._is_grouped() and self.cpu.cores == 1
+        patch = count["ky"] * count["kx"] * count["k"] * self._bytes("input") if is_dense else 0
+        room = self.cpu.stack_bytes // (patch * self.is_padded + block * self._bytes("sum"))
+        pixels = min(self.cpu.dot_block[0], room) * is_dense
+        if pixels:
+            yield Split(loop="x", inner="pixel", by=pixels)
+            if self.is_padded:
+                yield CacheRead(loop="pixel", array="input", into="patch")
+        yield Split(loop="c", inner="channel", by=block)
+        yield from self._bind(y=count["y"], x=count["x"], c=count["c"] // block or 1)
+        yield Reorder(loop="channel", inside="k")
+        if not pixels:
+            yield Vectorize(loop="channel")
+            return
+        yield Reorder(loop="pixel", inside="k")
+        yield Split(loop="channel", writing="sum", inner="lane", by=max(self.cpu.vector_bytes // 4, 1))
+        yield Vectorize(loop="lane")
+        yield Vectorize(loop="channel", writing="output")
+        yield from (Unroll(loop=name, writing="sum") for name in ("channel", "pixel"))

@@ -1,0 +1,127 @@
+"""Steps that say how a loop runs: on several cores, unrolled, or in vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation
+
+from rabbet.dialects.loop.arrays import Place
+from rabbet.dialects.loop.expressions import ONE, ZERO, Apply, Expr, Load, index, parts, variables
+from rabbet.dialects.loop.ops import ArrayOp, ForOp, IfOp, KernelOp
+from rabbet.dialects.loop.schedule import Bind, Unroll, Vectorize
+from rabbet.dialects.loop.scopes import Scope
+from rabbet.passes.loop.steps.dependence import require_independent
+from rabbet.passes.loop.steps.editing import (
+    apply_step,
+    check,
+    copy_body,
+    locals_in,
+    loops_in,
+    replace,
+    rewrite,
+    statements_in,
+    stores_in,
+    take_body,
+    writes,
+)
+
+MOST_UNROLLED = 256
+
+
+def enclosing_loops(op: Operation) -> list[ForOp]:
+    parent = op.parent_op()
+    return (
+        [] if parent is None else [*enclosing_loops(parent), *([parent] if isinstance(parent, ForOp) else [])]
+    )
+
+
+@apply_step.register
+def bind(step: Bind, loop: ForOp) -> None:
+    """Every core runs the whole kernel with its own local arrays, but only its share of this loop."""
+    around = enclosing_loops(loop)
+    check(not any(other.cores or other.vector for other in around), "a loop around it is marked")
+    check(not any(other.cores for other in loops_in(loop)), "it is bound already, or holds a loop that is")
+    require_independent(loop)
+    for other in around:  # one core may be an iteration ahead of another
+        require_independent(other, subject=f"the iterations of {other.variable.data} around it")
+    arrays = Scope.at(loop).arrays
+    for array in sorted(writes(loop) - locals_in(loop)):
+        check(arrays[array].place != Place.LOCAL, f"each core would fill only part of its own {array}")
+    loop.cores = UnitAttr()
+
+
+def require_all_or_nothing_bound(kernel: KernelOp) -> None:
+    """Cores do not wait for each other, so each element of the output must be one core's alone."""
+    outputs = {array.name for array in kernel.arrays(Place.OUTPUT)}
+    stores = [store for store in stores_in(kernel) if store.element.array in outputs]
+    bound = {any(loop.cores for loop in enclosing_loops(store)) for store in stores}
+    check(len(bound) < 2, "only some stores to the output are in a bound loop")
+
+
+@apply_step.register
+def vectorize(step: Vectorize, loop: ForOp) -> None:
+    """Its lanes are independent, or only add up integers, whose order is of no account."""
+    check(
+        not any(other.vector for other in [*enclosing_loops(loop), *loops_in(loop)]),
+        "vector loops do not nest",
+    )
+    require_independent(loop, or_sums=True)
+    loop.vector = UnitAttr()
+
+
+@apply_step.register
+def unroll(step: Unroll, loop: ForOp) -> None:
+    count = loop.count.value
+    check(count is not None and count <= MOST_UNROLLED, f"its count is no constant up to {MOST_UNROLLED}")
+    check(not loop.cores, "it is bound to cores")
+    name = loop.variable.data
+    _inline(loop, [op for at in range(count or 0) for op in copy_body(loop, {name: index(at)})])
+
+
+def _inline(loop: Operation, statements: Iterable[Operation]) -> None:
+    """Replaces a statement by others. Local arrays of one name become one: their lives do not overlap."""
+    block = loop.parent_block()
+    assert block is not None
+    replace(loop, list(statements))
+    firsts: dict[str, ArrayOp] = {}
+    for op in list(block.ops):
+        if isinstance(op, ArrayOp) and (first := firsts.setdefault(op.array.name, op)) is not op:
+            first.declared = max(first.declared, op.declared, key=lambda declared: declared.data.size)
+            block.erase_op(op)
+
+
+def tidy(kernel: KernelOp) -> None:
+    """Drops loops that run once and tests that always hold, and lifts tests out of vector loops."""
+    for op in reversed(list(kernel.walk())):
+        if isinstance(op, ForOp) and op.count == ONE and not op.cores:
+            rewrite(op.body.ops, {op.variable.data: ZERO})
+            _inline(op, take_body(op))
+        elif isinstance(op, IfOp) and op.condition.data == ONE:
+            _inline(op, take_body(op))
+    for loop in loops_in(kernel):
+        if loop.vector:
+            _unswitch(loop)
+
+
+def _is_padded(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and expr.function == "padded"
+
+
+def _unswitch(loop: ForOp) -> None:
+    found = (part for op in statements_in(loop) for expr in op.expressions() for part in parts(expr))
+    padded = {part.arguments[0] for part in found if isinstance(part, Apply) and _is_padded(part)}
+    if len(padded) != 1 or len(loops_in(loop)) > 1 or not isinstance(element := padded.pop(), Load):
+        return
+    condition = Scope.at(loop).is_inside(element)
+    if loop.variable.data in variables(condition):
+        return
+
+    def version(argument: int) -> ForOp:
+        twin = loop.clone()
+        rewrite([twin], {}, lambda e: e.arguments[argument] if isinstance(e, Apply) and _is_padded(e) else e)
+        return twin
+
+    inside, outside = version(0), version(1)
+    replace(loop, [inside if condition == ONE else IfOp(condition, [inside], [outside])])

@@ -1,0 +1,1 @@
+"""Gives constants their bytes, buffers their offsets and copies their time."""

@@ -1,0 +1,1 @@
+"""Simplifies `npu` operators, and fits them to a target."""

@@ -1,0 +1,56 @@
+"""Rewrites `npu` operators into those that an Ethos-U runs as kernels, without changing a bit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.passes.applied import note_applied
+from rabbet.passes.npu.canonicalize_npu.movement import DropIdleMove, MergeReshapes
+from rabbet.passes.npu.legalize_ethosu import (
+    approximations,
+    convolution,
+    curves_16,
+    elementwise,
+    movement,
+    products,
+    reductions,
+    resize,
+    softmax,
+    windows,
+)
+from rabbet.passes.npu.legalize_ethosu.decompose import Decompose, rules_in
+from rabbet.passes.npu.legalize_ethosu.reshapes import LookUpBeforeReshape
+from rabbet.passes.npu.legalize_ethosu.tables import Tabulate
+from rabbet.passes.rewriting import apply_patterns
+
+EXACT_RULES = rules_in(
+    movement, elementwise, curves_16, windows, convolution, products, reductions, softmax, resize
+)
+APPROXIMATE_RULES = rules_in(approximations)
+
+
+@dataclass(frozen=True)
+class LegalizeEthosu(ModulePass):
+    """Rewrites operators into exact Ethos-U kernels, and marks those that must stay on the CPU.
+
+    With `allow-approximate`, what has no exact form gets a close one, marked with its error bound.
+    """
+
+    name = "legalize-ethosu"
+    allow_approximate: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # Going backwards, an operator meets its producers as the user wrote them, and can absorb them.
+        apply_patterns(op, Tabulate(), repeat=False, backwards=True)
+        apply_patterns(
+            op,
+            Decompose(EXACT_RULES + APPROXIMATE_RULES, self.allow_approximate),
+            repeat=False,
+            backwards=True,
+        )
+        apply_patterns(op, MergeReshapes(), DropIdleMove(), LookUpBeforeReshape())
+        note_applied(op, self)

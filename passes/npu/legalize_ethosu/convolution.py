@@ -1,0 +1,163 @@
+"""Reduces every kind of convolution to the two that the hardware has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.ir import Attribute, SSAValue
+
+from rabbet.dialects.npu.arithmetic import Scaling, along_axis
+from rabbet.dialects.npu.base import ArithmeticOp, Output
+from rabbet.dialects.npu.placement import InterleaveOp
+from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of
+from rabbet.dialects.npu.windows import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
+from rabbet.passes.npu.legalize_ethosu.movement import BRICK
+from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
+from rabbet.targets.ethosu import limits
+
+MOST_TAPS_PER_WEIGHT = 3
+"""How far a dense kernel may be thinned with zeros before copying its input becomes cheaper."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What a convolution does to a window, as plain integers that can be cut and rearranged."""
+
+    weights: Array
+    """`[outputs, height, width, inputs]` without their zero points. Depthwise has one input."""
+    bias: Array
+    scaling: Scaling
+    bounds: tuple[float, float]
+    element: Attribute
+
+    @classmethod
+    def of(cls, op: ArithmeticOp, weights: Array, bias: Array) -> Filter:
+        return cls(weights, bias, op.scaling(), op.bounds(), element_of(op.result))
+
+    def outputs(self, channels: slice) -> Filter:
+        scaling = self.scaling.channels(channels)
+        return replace(self, weights=self.weights[channels], bias=self.bias[channels], scaling=scaling)
+
+    def apply(self, emit: Emitter, image: SSAValue, window: Window, depthwise: bool = False) -> SSAValue:
+        """The window's size is taken from the weights."""
+        weights = self.weights.transpose(3, 1, 2, 0) if depthwise else self.weights
+        if weights.min() >= -128 and weights.max() <= 127:
+            weights = weights.astype(np.int8)
+        sized = Window((weights.shape[1], weights.shape[2]), window.stride, window.dilation, window.pad)
+        output = Output.scaled_by(self.scaling, *map(int, self.bounds))
+        kind = DepthwiseOp if depthwise else ConvOp
+        return emit(kind(image, emit.const(weights), emit.const(self.bias), sized, self.element, output))
+
+
+def centered_weights(value: SSAValue) -> Array:
+    codes, q = constant(value), quantization_of(value)
+    if not any(q.zero_points):
+        return codes
+    return np.asarray(codes.astype(np.int32) - along_axis(q.zero_points, q, codes.ndim), np.int32)
+
+
+def filter_of(op: ConvolutionOp) -> Filter:
+    weights = centered_weights(op.weights)
+    weights = weights.transpose(3, 1, 2, 0) if isinstance(op, DepthwiseOp) else weights
+    return Filter.of(op, weights, constant(op.bias))
+
+
+def _spread(weights: Array, axis: int, pitch: int) -> Array:
+    """The taps `pitch` apart along the height or the width, with zeros between."""
+    taps = weights.swapaxes(0, 1 + axis)
+    spread = np.zeros(((len(taps) - 1) * pitch + 1, *taps.shape[1:]), taps.dtype)
+    spread[::pitch] = taps
+    return spread.swapaxes(0, 1 + axis)
+
+
+@rule(TransposedConvOp)
+def convolve_each_phase(op: TransposedConvOp, emit: Emitter) -> SSAValue:
+    """Every `stride`th result pixel meets the same taps: each such phase is a small convolution."""
+    window, whole = op.window.data, filter_of(op)
+    weights = _spread(_spread(whole.weights, 0, window.dilation[0]), 1, window.dilation[1])
+
+    def phases(image: SSAValue, weights: Array, padding: Window, axis: int) -> SSAValue:
+        if axis == 2:
+            return replace(whole, weights=weights).apply(emit, image, padding)
+        stride, size, results = window.stride[axis], shape_of(op.result)[1 + axis], []
+        for phase in range(min(stride, size)):
+            last, first_tap = divmod(phase + window.pad[axis], stride)
+            taps = range(first_tap, weights.shape[1 + axis], stride)[::-1]
+            own = weights.take(taps, 1 + axis) if taps else 0 * weights.take([0], 1 + axis)
+            start, stop = last + 1 - own.shape[1 + axis], last + len(range(phase, size, stride))
+            part, margins = cover(emit, image, axis, start, stop)
+            results.append(phases(part, own, with_axis(padding, axis, margins), axis + 1))
+        return emit(InterleaveOp(results, 1 + axis))
+
+    return phases(op.input, weights, Window(), 0)
+
+
+@rule(ConvOp, DepthwiseOp)
+def fill_dilation(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
+    """A wide dilation becomes zeros between the taps."""
+    window, is_depthwise = op.window.data, isinstance(op, DepthwiseOp)
+    for axis, dilation in enumerate(window.dilation):
+        if dilation <= limits.WIDEST_DILATION:
+            continue
+        kept = 1 if dilation % 2 else 2
+        thin = window.size[axis] > 1 and dilation // kept > MOST_TAPS_PER_WEIGHT and not is_depthwise
+        if not thin and (window.size[axis] == 1 or not limits.kernel_size.broken_by(op)):
+            whole = filter_of(op)
+            spread = replace(whole, weights=_spread(whole.weights, axis, dilation // kept))
+            return spread.apply(emit, op.input, with_axis(window, axis, dilation=kept), is_depthwise)
+    return None
+
+
+@rule(ConvOp, DepthwiseOp)
+def bundle_groups(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
+    """Groups and depth multipliers become dense convolutions on ranges of channels, joined again.
+
+    Small groups share a convolution, in which zero weights keep them apart.
+    """
+    too_large = isinstance(op, DepthwiseOp) and limits.kernel_size.broken_by(op)
+    if not (too_large or limits.groups.broken_by(op)):
+        return None
+    whole = filter_of(op)
+    depth = whole.weights.shape[3]
+    groups = shape_of(op.input)[3] // depth
+    outputs, per_bundle = len(whole.weights) // groups, max(BRICK // depth, 1)
+    if depth == outputs == 1 and not too_large:
+        return whole.apply(emit, op.input, op.window.data, depthwise=True)
+    results = []
+    for first in range(0, groups, per_bundle):
+        count = min(per_bundle, groups - first)
+        bundle = whole.outputs(slice(first * outputs, (first + count) * outputs))
+        own_group = np.arange(count * outputs)[:, None] // outputs == np.arange(count * depth) // depth
+        bundle = replace(bundle, weights=np.tile(bundle.weights, count) * own_group[:, None, None])
+        image = emit.take(op.input, 3, range(first * depth, (first + count) * depth))
+        results.append(bundle.apply(emit, image, op.window.data))
+    return emit.concat(results, 3)
+
+
+@rule(ConvOp)
+def gather_taps(op: ConvOp, emit: Emitter) -> SSAValue | None:
+    """Along an axis whose window is too long or sparse, the pixels under each tap become channels."""
+    window = op.window.data
+    steps = zip(window.stride, window.dilation, strict=True)
+    beyond = [
+        stride > limits.LONGEST_STRIDE or dilation > limits.WIDEST_DILATION for stride, dilation in steps
+    ]
+    if any(beyond):
+        axis = beyond.index(True)
+    elif limits.kernel_size.broken_by(op):
+        axis = 0 if window.span(0) > 1 else 1
+    else:
+        return None
+    image = pad_axis(emit, op.input, axis, *limits.overhang(op, axis))
+    size, stride, count = window.size[axis], window.stride[axis], shape_of(op.result)[1 + axis]
+    if axis == 1 and size == stride == window.span(1):  # the pixels of a window are already neighbours
+        image = emit.reshape(emit.take(image, 2, range(count * size)), (*shape_of(image)[:2], count, -1))
+    else:
+        image = emit.concat(taps_along(emit, op, image, axis), 3)
+    whole = filter_of(op)
+    weights = np.concatenate(np.split(whole.weights, size, 1 + axis), 3)
+    return replace(whole, weights=weights).apply(
+        emit, image, with_axis(window, axis, (0, 0), stride=1, dilation=1)
+    )

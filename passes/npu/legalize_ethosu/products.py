@@ -1,0 +1,73 @@
+"""Matrix products: a 1x1 convolution if one side is constant, else sums of elementwise products."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Attribute, SSAValue
+
+from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
+from rabbet.dialects.npu.movement import TransposeOp
+from rabbet.dialects.npu.reductions import SumOp
+from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
+from rabbet.dialects.npu.windows import FullyConnectedOp, MatMulOp, Window
+from rabbet.passes.npu.legalize_ethosu.convolution import Filter, centered_weights
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
+from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, pinned
+from rabbet.passes.npu.legalize_ethosu.movement import as_map
+from rabbet.targets.ethosu.preconditions import has_weights
+
+
+@rule(FullyConnectedOp, MatMulOp)
+def convolve_rows(op: FullyConnectedOp | MatMulOp, emit: Emitter) -> SSAValue | None:
+    """A product with a constant matrix becomes a 1x1 convolution, whose pixels are the rows."""
+    if not has_weights(op):
+        return None
+    rows, weights = op.operands[0], centered_weights(op.operands[1])
+    if isinstance(op, MatMulOp):
+        weights = weights.reshape(weights.shape[-2:]).T
+        bias = np.zeros(len(weights), np.int64 if dtype_of(rows) == np.int16 else np.int32)
+    else:
+        bias = constant(op.bias)
+    image = emit.reshape(rows, as_map(shape_of(rows)))
+    product = Filter.of(op, weights[:, None, None], bias).apply(emit, image, Window())
+    return emit.reshape(product, shape_of(op.result))
+
+
+@rule(MatMulOp)
+def multiply_computed_matrices(op: MatMulOp, emit: Emitter) -> SSAValue:
+    """A product of two computed matrices takes a multiplication and a channel sum for each row or column."""
+    element, (rows, columns) = element_of(op.result), shape_of(op.result)[-2:]
+    rhs = _transposed(emit, op.rhs)
+    if columns <= rows:
+        return _dot_products(emit, op.lhs, rhs, element, pinned(op))
+    return _transposed(emit, _dot_products(emit, rhs, op.lhs, element, pinned(op)))
+
+
+@rule(FullyConnectedOp)
+def multiply_by_computed_weights(op: FullyConnectedOp, emit: Emitter) -> SSAValue:
+    """Computed weights make a product of two computed matrices, to which the bias is added."""
+    totals = _dot_products(
+        emit, emit.reshape(op.input, (-1, shape_of(op.input)[-1])), op.weights, i32, UNSCALED
+    )
+    biased = emit(AddOp(totals, emit.reshape(op.bias, (1, -1)), i32, UNSCALED))
+    return emit.reshape(emit(ConvertOp(biased, element_of(op.result), pinned(op))), shape_of(op.result))
+
+
+def _transposed(emit: Emitter, matrices: SSAValue) -> SSAValue:
+    *batch, rows, columns = range(len(shape_of(matrices)))
+    order = (*batch, columns, rows)
+    if isinstance(inner := matrices.owner, TransposeOp):  # attention transposes its keys already
+        return emit(TransposeOp(inner.input, [inner.order.get_values()[axis] for axis in order]))
+    return emit(TransposeOp(matrices, order))
+
+
+def _dot_products(
+    emit: Emitter, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output
+) -> SSAValue:
+    """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as `[..., m, n]`."""
+    last = len(shape_of(lhs)) - 1
+    rows = (emit.take(rhs, last - 1, range(at, at + 1)) for at in range(shape_of(rhs)[-2]))
+    products = (emit(MulOp(lhs, row, i32, UNSCALED)) for row in rows)
+    return emit.concat([emit(SumOp(terms, [last], element, output)) for terms in products], last)

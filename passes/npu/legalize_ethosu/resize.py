@@ -1,0 +1,161 @@
+"""Resizing, from strided copies and small depthwise convolutions. The hardware's upscaling is not used."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from xdsl.dialects.builtin import i16, i32
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
+from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
+from rabbet.dialects.npu.integer import ShiftRightOp
+from rabbet.dialects.npu.movement import ResizeOp
+from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.sampling import UNIT, Sampling, Taps
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, plain_type, shape_of
+from rabbet.dialects.npu.windows import Window
+from rabbet.passes.npu.legalize_ethosu.convolution import Filter
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
+from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED
+from rabbet.passes.npu.legalize_ethosu.movement import repeat
+
+MOST_PHASES = 8
+
+
+@rule(ResizeOp)
+def copy_nearest(op: ResizeOp, emit: Emitter) -> SSAValue | None:
+    """Where each result pixel is one input pixel, strided copies are interleaved or joined."""
+    rows, columns = op.taps(1), op.taps(2)
+    blends = any(np.any(taps.lower != taps.upper) for taps in (rows, columns))
+    if blends and op.resampling.data.sampling == Sampling.BILINEAR:
+        return None
+    return _gather(emit, _gather(emit, op.input, 2, columns.lower), 1, rows.lower)
+
+
+@rule(ResizeOp)
+def blend_signed(op: ResizeOp, emit: Emitter) -> SSAValue | None:
+    """Bilinear resizing is a 2x2 depthwise convolution per phase, or else int32 products with constants."""
+    return blend(op, emit, op.taps(1), op.taps(2)) if dtype_of(op.input).kind == "i" else None
+
+
+def blend(op: ResizeOp, emit: Emitter, rows: Taps, columns: Taps) -> SSAValue:
+    """TFLite blends the codes with their zero point, and rounds ties away from zero."""
+    codes = emit(RetypeOp(op.input, plain_type(dtype_of(op.input))))
+    blended = _blend_phases(emit, codes, rows, columns) or _blend_anywhere(emit, codes, rows, columns)
+    return emit(RetypeOp(blended, element_of(op.result)))
+
+
+def _away_from_zero(bits: int) -> Scaling:
+    """`1 / 2**bits`, a little high. It rounds like TFLite for sums below 2**29."""
+    return Scaling((2**30 + 1,), (30 + bits,), Rounding.NATURAL)
+
+
+def _positions(taps: Taps) -> Array:
+    return np.asarray(taps.lower * UNIT + taps.weight, np.int64)
+
+
+def _phase_count(taps: Taps) -> int | None:
+    """After how many result pixels the position has advanced by exactly one input pixel."""
+    pitches = set(np.diff(_positions(taps)).tolist()) or {UNIT}
+    pitch = pitches.pop()
+    return UNIT // pitch if not pitches and pitch >= UNIT // MOST_PHASES and UNIT % pitch == 0 else None
+
+
+def _blend_phases(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue | None:
+    if not (row_phases := _phase_count(rows)) or not (column_phases := _phase_count(columns)):
+        return None
+    positions = _positions(rows), _positions(columns)
+    for axis in (2, 1):  # beyond the edge, TFLite reads the edge again
+        first, last = positions[axis - 1][0] // UNIT, -(-positions[axis - 1][-1] // UNIT)
+        codes = _gather(emit, codes, axis, np.clip(np.arange(first, last + 1), 0, shape_of(codes)[axis] - 1))
+
+    def phase(image: SSAValue, axis: int, at: Array) -> tuple[SSAValue, Array]:
+        start, fraction = divmod(int(at[0]) - int(positions[axis - 1][0]) // UNIT * UNIT, UNIT)
+        weights = np.trim_zeros(np.array([UNIT - fraction, fraction])) // math.gcd(UNIT, fraction)
+        return emit.take(image, axis, range(start, start + len(at) + len(weights) - 1)), weights
+
+    lines = []
+    for row in range(min(row_phases, len(rows.lower))):
+        band, down = phase(codes, 1, positions[0][row::row_phases])
+        pixels = []
+        for column in range(min(column_phases, len(columns.lower))):
+            image, across = phase(band, 2, positions[1][column::column_phases])
+            pixels.append(_average(emit, image, np.outer(down, across)))
+        lines.append(emit(InterleaveOp(pixels, 2)))
+    return emit(InterleaveOp(lines, 1))
+
+
+def _average(emit: Emitter, image: SSAValue, weights: Array) -> SSAValue:
+    """The weighted mean of each window, for weights that sum to a power of two."""
+    if weights.size == 1:
+        return image
+    channels, scaling = shape_of(image)[3], _away_from_zero(int(weights.sum()).bit_length() - 1)
+    each, no_bias = np.tile(weights[:, :, None], (channels, 1, 1, 1)), np.zeros(channels, np.int32)
+    mean = Filter(each, no_bias, scaling, code_range(dtype_of(image)), element_of(image))
+    return mean.apply(emit, image, Window(), depthwise=True)
+
+
+def _blend_anywhere(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue:
+    def weighted(image: SSAValue, axis: int, indices: Array, weights: Array) -> SSAValue:
+        factors = emit.const(weights.reshape([-1 if at == axis else 1 for at in range(4)]), element_of(image))
+        return emit(MulOp(_gather(emit, image, axis, indices), factors, i32, UNSCALED))
+
+    def along(image: SSAValue, axis: int, taps: Taps, weights: Array) -> SSAValue:
+        lower = weighted(image, axis, taps.lower, weights[0])
+        return emit(AddOp(lower, weighted(image, axis, taps.upper, weights[1]), i32, UNSCALED))
+
+    is_narrow, down = dtype_of(codes).itemsize == 1, _weights(rows)
+    across = along(
+        emit(ConvertOp(codes, i16, UNSCALED)) if is_narrow else codes, 2, columns, _weights(columns)
+    )
+    if is_narrow:
+        sums = along(across, 1, rows, down)
+        return emit(ConvertOp(sums, element_of(codes), Output.scaled_by(_away_from_zero(20))))
+    # 16 bits and two weights of 10 would overflow, so the second weight comes in halves of 5.
+    return _rounded_sum(emit, along(across, 1, rows, down >> 5), along(across, 1, rows, down & 31))
+
+
+def _weights(taps: Taps) -> Array:
+    """Of the lower taps and of the upper ones, each from 0 to `UNIT`."""
+    upper = np.where(taps.lower == taps.upper, 0, taps.weight)
+    return np.stack([UNIT - upper, upper])
+
+
+def _rounded_sum(emit: Emitter, high: SSAValue, low: SSAValue) -> SSAValue:
+    """`(32 * high + low) / 2**20` in int16, with ties away from zero."""
+
+    def plus(lhs: SSAValue, rhs: SSAValue) -> SSAValue:
+        return emit(AddOp(lhs, rhs, i32, UNSCALED))
+
+    def floor_shift(value: SSAValue, bits: int) -> SSAValue:
+        return emit(ShiftRightOp(plus(value, emit.scalar(-(1 << bits - 1))), emit.scalar(bits)))
+
+    # A shift rounds ties upward, so a negative sum is first made less by one.
+    sign = floor_shift(plus(high, floor_shift(low, 5)), 31)
+    return emit(ShiftRightOp(plus(high, floor_shift(plus(low, sign), 5)), emit.scalar(15), i16))
+
+
+def _gather(emit: Emitter, image: SSAValue, axis: int, indices: Array) -> SSAValue:
+    """Any rising choice of rows or columns, as interleaved slices or else as slices end to end."""
+    if indices[0] == indices[-1]:
+        return repeat(emit, emit.take(image, axis, _runs(indices[:1])[0]), axis, len(indices))
+    runs = _runs(indices)
+    for count in range(2, min(len(runs), MOST_PHASES) + 1):
+        phases = [_runs(indices[phase::count]) for phase in range(count)]
+        if all(len(own) == 1 for own in phases):
+            return emit(InterleaveOp([emit.take(image, axis, run) for (run,) in phases], axis))
+    return emit.concat([emit.take(image, axis, run) for run in runs], axis)
+
+
+def _runs(indices: Array) -> list[range]:
+    """The indices as ranges, each as long as it can be."""
+    runs: list[range] = []
+    for index in indices.tolist():
+        if runs and index > runs[-1][-1] and (len(runs[-1]) == 1 or index - runs[-1][-1] == runs[-1].step):
+            runs[-1] = range(runs[-1].start, index + 1, index - runs[-1][-1])
+        else:
+            runs.append(range(index, index + 1))
+    return runs

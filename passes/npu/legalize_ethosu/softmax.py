@@ -1,0 +1,99 @@
+"""Softmax, as the maximum, a table of exponentials, their sum, its reciprocal and a product."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from xdsl.dialects.builtin import i16, i32
+from xdsl.ir import Attribute, SSAValue
+
+from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
+from rabbet.dialects.npu.fixed_point import fixed
+from rabbet.dialects.npu.integer import LeadingZerosOp, LookupOp, ShiftLeftOp, ShiftRightOp
+from rabbet.dialects.npu.reductions import ReduceMaxOp, SoftmaxOp, SumOp
+from rabbet.dialects.npu.softmax import (
+    SUM_BITS,
+    difference_scaling_16,
+    exponentials_8,
+    has_integer_kernel,
+    tables_16,
+)
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, quantized, shape_of
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
+from rabbet.passes.npu.legalize_ethosu.elementwise import TABLE_INDEX, UNSCALED, shifted_by
+from rabbet.passes.npu.legalize_ethosu.movement import BRICK, as_map
+from rabbet.passes.npu.legalize_ethosu.reciprocal import QUOTIENT_BITS, fit_exponentials, short_reciprocal
+
+
+@rule(SoftmaxOp)
+def expand_softmax(op: SoftmaxOp, emit: Emitter) -> SSAValue | None:
+    """Softmax becomes TFLite's integer steps, or for up to 32 classes fewer, where those prove equal."""
+    source, element = quantization_of(op.input), element_of(op.result)
+    if not has_integer_kernel(source, quantization_of(element)):
+        return None
+    x = emit.reshape(op.input, as_map(shape_of(op.input)))
+    peak = emit(ReduceMaxOp(x, [3], element_of(x)))
+    expand = _softmax_16 if source.storage == np.int16 else _softmax_8
+    return emit.reshape(
+        expand(emit, x, peak, source.scale * op.beta.value.data, element), shape_of(op.result)
+    )
+
+
+def _softmax_8(emit: Emitter, x: SSAValue, peak: SSAValue, scale: float, element: Attribute) -> SSAValue:
+    def powers_and_total(table: Array) -> tuple[SSAValue, SSAValue]:
+        distance = emit(SubOp(peak, x, TABLE_INDEX, UNSCALED))
+        powers = emit(LookupOp(distance, emit.const(table.astype(np.int32)), i32))
+        return powers, _total(emit, emit(AddOp(powers, emit.scalar(0), i32, shifted_by(SUM_BITS))))
+
+    table, bits = exponentials_8(scale), 8 * dtype_of(element).itemsize
+    if bits == 8 and (fit := fit_exponentials(table, shape_of(x)[3])):
+        powers, total = powers_and_total(fit.table)
+        reciprocal = emit.reshape(short_reciprocal(emit, total, fit.variant), shape_of(peak))
+        return emit(MulOp(powers, reciprocal, element, shifted_by(QUOTIENT_BITS)))
+    powers, total = powers_and_total(table)
+    zeros = emit(LeadingZerosOp(total))
+    reciprocal = emit.reshape(_reference_reciprocal(emit, _normalized(emit, total, zeros)), shape_of(peak))
+    shift = emit.reshape(emit(SubOp(emit.scalar(SUM_BITS + 31 - bits), zeros, i32, UNSCALED)), shape_of(peak))
+    return emit(ShiftRightOp(emit(MulOp(powers, reciprocal, i32, shifted_by(30))), shift, element))
+
+
+def _reference_reciprocal(emit: Emitter, half: SSAValue) -> SSAValue:
+    """`1 / half` in Q2 for `half` in Q0, by TFLite's three Newton steps with each of their roundings."""
+
+    def times(a: SSAValue, b: SSAValue) -> SSAValue:
+        return emit(MulOp(a, b, i32, shifted_by(31)))
+
+    slope, offset = (emit.scalar(fixed(real, 2)) for real in (-32 / 17, 48 / 17))
+    estimate = emit(AddOp(times(half, slope), offset, i32, UNSCALED))
+    for _ in range(3):
+        error = emit(SubOp(emit.scalar(fixed(1, 2)), times(half, estimate), i32, UNSCALED))
+        correction = emit(MulOp(times(estimate, error), emit.scalar(4), i32, UNSCALED))
+        estimate = emit(AddOp(estimate, correction, i32, UNSCALED))
+    return estimate
+
+
+def _softmax_16(emit: Emitter, x: SSAValue, peak: SSAValue, scale: float, element: Attribute) -> SSAValue:
+    exponentials, reciprocals = map(emit.const, tables_16())
+    from_the_top = quantized(np.int16, 1, 2**15 - 1)
+    arguments = emit(SubOp(x, peak, from_the_top, Output.scaled_by(difference_scaling_16(scale))))
+    powers = emit(LookupOp(arguments, exponentials, i16))
+    total = _total(emit, powers)
+    zeros = emit(LeadingZerosOp(total))
+    centred = emit(SubOp(_normalized(emit, total, zeros), emit.scalar(3 << 29), i16, shifted_by(14)))
+    reciprocal = emit.reshape(emit(LookupOp(centred, reciprocals, i16)), shape_of(peak))
+    shift = emit.reshape(emit(SubOp(emit.scalar(31), zeros, i32, UNSCALED)), shape_of(peak))
+    return emit(ShiftRightOp(emit(MulOp(powers, reciprocal, i32, UNSCALED)), shift, element))
+
+
+def _total(emit: Emitter, terms: SSAValue) -> SSAValue:
+    """The sum of each row. The sums lie along the channels, where elementwise kernels are fastest."""
+    rows = math.prod(shape_of(terms)[:3])
+    depth = BRICK if rows % BRICK == 0 else rows
+    return emit.reshape(emit(SumOp(terms, [3], i32, UNSCALED)), (1, 1, -1, depth))
+
+
+def _normalized(emit: Emitter, total: SSAValue, zeros: SSAValue) -> SSAValue:
+    """Shifted until bit 30 is the highest that is set."""
+    return emit(ShiftLeftOp(total, emit(SubOp(zeros, emit.scalar(1), i32, UNSCALED))))

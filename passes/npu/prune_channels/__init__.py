@@ -1,0 +1,116 @@
+"""Removes the channels that no output depends on.
+
+Training leaves channels whose weights are all zero, or whose sums never pass the activation.
+Such a channel is constant, so the next convolution can add its share as part of the bias.
+
+    before   conv 64 -> 128, depthwise 128, conv 128 -> 64       100 of the 128 are constant
+    after    conv 64 -> 32,  depthwise 32,  conv 32 -> 64        with another bias
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+from msgspec.structs import replace
+from xdsl.builder import Builder
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from rabbet.dialects.npu.arithmetic import along_axis
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, constant_of
+from rabbet.dialects.npu.types import Array, element_of, quantization_of, quantized, shape_of, tensor_type
+from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp
+from rabbet.errors import RabbetError
+from rabbet.passes.applied import note_applied
+from rabbet.passes.levels import tensor_functions
+from rabbet.passes.npu.prune_channels.flow import carried_operands
+from rabbet.passes.npu.prune_channels.lanes import kept_channels
+from rabbet.passes.npu.prune_channels.needs import Folded, Needs
+from rabbet.passes.npu.rebuilding import emit
+
+MOST_CHANNELS = 2**20
+"""The analysis takes some hundred bytes for each, so it leaves wider models alone."""
+
+
+@dataclass(frozen=True)
+class PruneChannels(ModulePass):
+    """Removes channels that are constant or unread, and leaves a `multiple` of channels where it does."""
+
+    name = "prune-channels"
+    multiple: int = 1
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.multiple < 1:
+            raise RabbetError(f"the multiple of channels must be positive, not {self.multiple}")
+        for function in tensor_functions(op):
+            _prune(function.body.block, self.multiple)
+        note_applied(op, self)
+
+
+def _prune(block: Block, multiple: int) -> None:
+    values = (value for op in block.ops for value in (*op.operands, *op.results))
+    if any(shape_of(value)[-1:] > (MOST_CHANNELS,) for value in values):
+        return
+    needs = Needs(block)
+    kept = kept_channels(block, needs, multiple)
+    # Backward, so that each operator still has the types that the analysis saw.
+    for op in reversed(list(block.ops)):
+        if isinstance(op, ConstOp):
+            if not op.result.first_use:
+                block.erase_op(op)
+        elif isinstance(op, NpuOp):
+            own = kept[op.result]
+            if isinstance(op, WeightedOp) and op in needs.folded:
+                _narrow_mixing(op, needs.folded[op], needs[op.result], own, kept.get(op.input))
+            elif not own.all():
+                _narrow_constants(op, own)
+            if not own.all():
+                _narrow_result(op, own)
+
+
+def _narrow_mixing(
+    op: WeightedOp, folded: Folded, needed: Array, outputs: Array, inputs: Array | None
+) -> None:
+    """Weights that stay without being needed become zero, which costs the least flash."""
+    if needed.all() and folded.reads.all():
+        return
+    codes, q = _codes(op.weights), quantization_of(op.weights)
+    matters = needed.reshape(-1, *[1] * (codes.ndim - 1)) & folded.reads
+    codes = np.where(matters, codes, along_axis(q.zero_points, q, codes.ndim).astype(codes.dtype))
+    _replace_constant(op, 1, codes if inputs is None else codes[..., inputs], outputs, 0)
+    _replace_constant(op, 2, folded.bias, outputs, 0)
+
+
+def _narrow_constants(op: NpuOp, kept: Array) -> None:
+    carried = carried_operands(op)
+    for at, value in enumerate(op.operands):
+        if isinstance(value.owner, ConstOp) and (value in carried or isinstance(op, DepthwiseOp)):
+            _replace_constant(op, at, _codes(value), kept, len(shape_of(value)) - 1)
+
+
+def _narrow_result(op: NpuOp, kept: Array) -> None:
+    if isinstance(op, ArithmeticOp) and len((output := op.output.data).multipliers) > 1:
+        rows = output.multipliers, output.shifts, output.offsets
+        multipliers, shifts, offsets = (tuple(compress(row, kept)) for row in rows)
+        op.output = OutputAttr(replace(output, multipliers=multipliers, shifts=shifts, offsets=offsets))
+    shape = *shape_of(op.result)[:-1], int(kept.sum())
+    Rewriter.replace_value_with_new_type(op.result, tensor_type(shape, element_of(op.result)))
+
+
+def _replace_constant(op: NpuOp, at: int, codes: Array, kept: Array, axis: int) -> None:
+    """Gives an operator its own constant, with some of the channels along `axis`."""
+    element, q = element_of(op.operands[at]), quantization_of(op.operands[at])
+    if q.axis is not None:
+        element = quantized(q.storage, np.compress(kept, q.scales), np.compress(kept, q.zero_points), axis)
+    op.operands[at] = emit(Builder(InsertPoint.before(op)), ConstOp(codes.compress(kept, axis), element), op)
+
+
+def _codes(value: SSAValue) -> Array:
+    codes = constant_of(value)
+    assert codes is not None
+    return codes

@@ -1,0 +1,70 @@
+"""Gives layers that suit the accelerator badly another, exact form, where the cost model says it pays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from rabbet.dialects.npu.base import NpuOp
+from rabbet.passes.applied import note_applied
+from rabbet.passes.npu.drafts import Draft, Input, computed_operands, estimate_cycles
+from rabbet.passes.npu.recast_layers.channel_constants import channel_constant_site
+from rabbet.passes.npu.recast_layers.pools import large_pool_site
+from rabbet.passes.npu.recast_layers.sites import Site
+from rabbet.passes.npu.recast_layers.thin_inputs import thin_input_site
+from rabbet.passes.npu.recast_layers.thin_outputs import thin_output_site
+from rabbet.passes.rewriting import apply_patterns
+from rabbet.targets.description import Target, target_of
+
+Finder = Callable[[NpuOp], Site | None]
+
+FINDERS: tuple[Finder, ...] = (
+    partial(thin_input_site, gathers=True),
+    partial(thin_input_site, gathers=False),  # a convolution that gathers is thin itself
+    thin_output_site,
+    large_pool_site,
+    channel_constant_site,
+)
+
+
+@dataclass(frozen=True)
+class RecastLayers(ModulePass):
+    """Gives thin convolutions, large max pools and constants per channel exact forms that are faster."""
+
+    name = "recast-layers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_of(op)
+        for finder in FINDERS:
+            apply_patterns(op, TakeCheapestForm(target, finder), repeat=False)
+        note_applied(op, self)
+
+
+@dataclass
+class TakeCheapestForm(RewritePattern):
+    target: Target
+    finder: Finder
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: NpuOp, rewriter: PatternRewriter) -> None:
+        site = self.finder(op) if computed_operands(op) else None
+        if site is None or not site.offers:
+            return
+        source, last = site.source, site.chain[-1]
+        costs = [
+            estimate_cycles(self.target, form, Input.like(source)) * handicap
+            for form, handicap in site.offers
+        ]
+        if min(costs) >= estimate_cycles(self.target, site.as_written, Input.like(source)):
+            return
+        draft = Draft()
+        value = site.offers[costs.index(min(costs))].form(draft, source)
+        rewriter.replace(last, draft.drop_unused(value), [value])
+        for replaced in reversed(site.chain[:-1]):
+            rewriter.erase(replaced)

@@ -1,0 +1,51 @@
+"""A run of operators, and the other forms that compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeGuard
+
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.elementwise import ConvertOp, UnaryOp
+from rabbet.dialects.npu.types import is_float, shape_of
+from rabbet.passes.npu.drafts import Draft, Form, computed_operands
+
+SAME_LAYERS = 1.05
+ONE_MORE_LAYER = 1.3
+"""How much faster a form must be. In a cascade, one more layer also costs commands for every stripe."""
+
+
+class Offer(NamedTuple):
+    form: Form
+    handicap: float = SAME_LAYERS
+
+
+class Site(NamedTuple):
+    chain: Sequence[NpuOp]
+    """Each reads the one before and otherwise constants, and only the last has other readers."""
+    offers: Sequence[Offer]
+
+    @property
+    def source(self) -> SSAValue:
+        return computed_operands(self.chain[0])[0]
+
+    def as_written(self, draft: Draft, value: SSAValue) -> SSAValue:
+        for op in self.chain:
+            value = draft.repeat(op, value)
+        return value
+
+
+def maps_codes(op: object) -> TypeGuard[UnaryOp]:
+    """Whether an operator does the same to each element, so that it suits any shape."""
+    if not isinstance(op, UnaryOp) or is_float(op.input) or is_float(op.result):
+        return False
+    return not isinstance(op, ConvertOp) or len(op.output.data.multipliers) <= 1
+
+
+def mapped(draft: Draft, maps: Sequence[NpuOp], value: SSAValue) -> SSAValue:
+    """Applies operators for which `maps_codes` holds."""
+    for op in maps:
+        value = draft.like(op, [value], shape_of(value))
+    return value

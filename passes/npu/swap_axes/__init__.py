@@ -1,0 +1,82 @@
+"""Exchanges height and width over parts of a graph, where the accelerator then wastes less.
+
+The multipliers work on pairs of columns, so a map 5 wide takes as long as one 6 wide, and a
+map 1 wide wastes half of them.
+
+    before   conv, depthwise, conv on 25x5; average to 1x1
+    after    transpose; conv, depthwise, conv on 5x25, with transposed weights; average to 1x1
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.npu.base import ConstOp, layer_name
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import shape_of
+from rabbet.passes.applied import note_applied
+from rabbet.passes.npu.drafts import Draft, computed_operands
+from rabbet.passes.npu.swap_axes.mirror import exchanged, mirrored, swapped
+from rabbet.passes.npu.swap_axes.regions import Chooser, Stretch, chains
+from rabbet.passes.npu.swap_axes.room import live_bytes, peak_bytes
+from rabbet.passes.scheduling.files import read_schedule
+from rabbet.targets.description import Target, target_of
+
+
+@dataclass(frozen=True)
+class SwapAxes(ModulePass):
+    """Exchanges height and width where that is estimated to be faster, and costs no SRAM that is needed.
+
+    `optimize` is as for `choose-schedule`. With a `schedule` file, the shapes in that file decide instead.
+    """
+
+    name = "swap-axes"
+    optimize: str = "speed"
+    schedule: str | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_of(op)
+        chooser = Chooser(target)
+        for function in functions(op):
+            block = function.body.block
+            regions = [region for chain in chains(block) for region in chooser.regions(chain)]
+            live = live_bytes(block) if regions else {}
+            for region in reversed(regions):  # an earlier one may replace the source of a later one
+                if self._has_room(region, peak_bytes(region, live), target):
+                    _swap(block, region)
+        note_applied(op, self)
+
+    def _has_room(self, region: Stretch, peak: int, target: Target) -> bool:
+        """Stripes run along rows, so fewer rows suit only a budget that needs no stripes here."""
+        shapes = [(layer_name(op), shape_of(op.result)) for op in region.ops]
+        if all(height <= width for _, (_, height, width, _) in shapes):
+            return True
+        if self.schedule:
+            planned = {(entry.layer, entry.shape) for entry in read_schedule(Path(self.schedule)).layers}
+            telling = {(name, tuple(exchanged(shape))) for name, shape in shapes}.difference(shapes)
+            return not telling.isdisjoint(planned)
+        return self.optimize == "speed" and peak <= (target.sram or math.inf)
+
+
+def _swap(block: Block, region: Stretch) -> None:
+    draft, last = Draft(), region.ops[-1]
+    draft.location = region.ops[0].location
+    values = {region.source: swapped(draft, region.source)}
+    for op in region.ops:
+        draft.location = op.location
+        values[op.result] = mirrored(op, draft, *(values[value] for value in computed_operands(op)))
+    result = swapped(draft, values[last.result])
+    block.insert_ops_before(draft.drop_unused(result), last)
+    last.result.replace_all_uses_with(result)
+    for op in reversed(region.ops):
+        constants = {value.owner for value in op.operands if isinstance(value.owner, ConstOp)}
+        block.erase_op(op)
+        for unused in (constant for constant in constants if not constant.result.first_use):
+            block.erase_op(unused)

@@ -1,0 +1,65 @@
+"""Each operator with its height and width exchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from rabbet.dialects.npu.base import NpuOp, constant_of, ints
+from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.movement import ConcatOp, PadOp, TransposeOp
+from rabbet.dialects.npu.reductions import ExtremeOp, ReduceOp, SummingOp
+from rabbet.dialects.npu.types import element_of, shape_of
+from rabbet.dialects.npu.windows import ConvolutionOp, PoolOp, Window, WindowAttr
+from rabbet.passes.npu.drafts import Draft
+from rabbet.passes.npu.prune_channels.flow import has_known_weights, holds_codes
+from rabbet.targets.ethosu.limits import SWAP_ROWS_AND_COLUMNS, is_map
+
+
+def can_mirror(op: Operation) -> bool:
+    if not (isinstance(op, NpuOp) and holds_codes(op) and is_map(shape_of(op.result))):
+        return False
+    if isinstance(op, ConvolutionOp):
+        return has_known_weights(op)
+    return isinstance(op, PoolOp | ElementwiseOp | SummingOp | ExtremeOp | ConcatOp | PadOp)
+
+
+def swapped(draft: Draft, value: SSAValue) -> SSAValue:
+    """Moves no element if either axis has size 1."""
+    if 1 in shape_of(value)[1:3]:
+        return draft.reshape(value, exchanged(shape_of(value)))
+    return draft(TransposeOp(value, SWAP_ROWS_AND_COLUMNS))
+
+
+def exchanged(values: Sequence[int]) -> list[int]:
+    return [values[axis] for axis in SWAP_ROWS_AND_COLUMNS]
+
+
+def mirrored(op: NpuOp, draft: Draft, *inputs: SSAValue) -> SSAValue:
+    """The swapped result of an operator, from its swapped `computed_operands`."""
+    remaining, operands = iter(inputs), []
+    for value in op.operands:
+        if (codes := constant_of(value)) is None:
+            operands.append(next(remaining))
+        else:
+            operands.append(
+                draft.const(codes.swapaxes(1, 2) if codes.ndim == 4 else codes, element_of(value))
+            )
+    return draft.like(op, operands, exchanged(shape_of(op.result)), **_mirrored_properties(op))
+
+
+def _mirrored_properties(op: NpuOp) -> dict[str, Attribute]:
+    match op:
+        case ConvolutionOp() | PoolOp():
+            window, (top, left, bottom, right) = op.window.data, op.window.data.pad
+            pairs = window.size[::-1], window.stride[::-1], window.dilation[::-1]
+            return {"window": WindowAttr(Window(*pairs, (left, top, right, bottom)))}
+        case ReduceOp():
+            return {"axes": ints(sorted(SWAP_ROWS_AND_COLUMNS[axis] for axis in op.axes.get_values()))}
+        case ConcatOp():
+            return {"axis": IntegerAttr(SWAP_ROWS_AND_COLUMNS[op.axis.value.data], i64)}
+        case PadOp():
+            return {"before": ints(exchanged(op.before.get_values()))}
+    return {}

@@ -1,0 +1,1 @@
+"""From an imported model to quantised NHWC operators, whatever the target."""

@@ -1,0 +1,73 @@
+"""Moves conversions toward the arithmetic that they belong to. None of this changes a result."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from rabbet.dialects.npu.base import ConstOp, Output
+from rabbet.dialects.npu.elementwise import ChoosingOp, ConvertOp
+from rabbet.dialects.npu.movement import PadOp
+from rabbet.dialects.npu.reductions import ArgMaxOp
+from rabbet.dialects.npu.types import element_of, is_float, quantization_of
+from rabbet.passes.npu.rebuilding import emit, rebuilt
+from rabbet.passes.preparation.fold_qdq.conversions import (
+    codes_of,
+    convert,
+    is_quantize,
+    limits_in,
+    limits_of,
+    only_selects,
+    with_limits,
+)
+
+
+class SinkDequantize(RewritePattern):
+    """`select(dequantise x)` becomes `dequantise(select x)`, and an arg max reads the codes."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not (only_selects(op) or isinstance(op, ArgMaxOp)):
+            return
+        codes = [found for operand in op.operands if (found := codes_of(operand)) is not None]
+        if len(codes) < len(op.operands) or any(element_of(c) != element_of(codes[0]) for c in codes):
+            return
+        element = element_of(codes[0])
+        if isinstance(op, ArgMaxOp):
+            rewriter.replace(op, rebuilt(op, codes))
+        elif limits_of(op) == Output():
+            rewriter.replace(op, ConvertOp(emit(rewriter, rebuilt(op, codes, element)), f32))
+
+
+class HoistQuantize(RewritePattern):
+    """A quantiser absorbs a dequantiser or a clamp before it, and goes ahead of what only selects."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not is_quantize(op):
+            return
+        maker, element = op.input.owner, element_of(op.result)
+        limits = limits_in(limits_of(maker), element_of(op.result), op.output.data)
+        if isinstance(maker, ConstOp):
+            result = convert(rewriter, op.input, element, limits)
+        elif isinstance(maker, ConvertOp):
+            if not is_float(maker.input) and quantization_of(maker.input).axis is not None:
+                return
+            result = convert(rewriter, maker.input, element, limits)
+        elif only_selects(maker) or isinstance(maker, ChoosingOp):
+            # Padding is zero, which a clamp on the input alone would not move.
+            early = Output() if isinstance(maker, PadOp) else limits
+            operands = [convert(rewriter, operand, element, early) for operand in maker.operands]
+            selected = with_limits(rebuilt(maker, operands, element), Output())
+            result = convert(rewriter, emit(rewriter, selected), element, None if early == limits else limits)
+        else:
+            return
+        rewriter.replace(op, [], [result])
+
+
+class SplitClamp(RewritePattern):
+    """A quantiser that is left runs on the CPU, whose kernel cannot clamp. The NPU does that to its codes."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if is_quantize(op) and op.output.data != Output():
+            element = element_of(op.result)
+            rewriter.replace(op, ConvertOp(convert(rewriter, op.input, element), element, op.output.data))

@@ -1,0 +1,170 @@
+"""The quantised form of each float operator that a quantiser follows."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeGuard
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
+from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
+from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ConvertOp, Curve, ProductOp
+from rabbet.dialects.npu.movement import ResizeOp
+from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
+from rabbet.dialects.npu.types import (
+    QuantizedType,
+    dtype_of,
+    element_of,
+    quantization_of,
+    quantized,
+    shape_of,
+)
+from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
+from rabbet.passes.npu.rebuilding import emit, rebuilt, users
+from rabbet.passes.preparation.fold_affine import Affine, channel_affine
+from rabbet.passes.preparation.fold_qdq.conversions import (
+    Wanted,
+    codes_of,
+    convert,
+    covering,
+    is_clamp,
+    is_quantize,
+    limits_in,
+    limits_of,
+    wide_type,
+    with_limits,
+)
+from rabbet.passes.preparation.fold_qdq.tables import tabulate
+from rabbet.passes.preparation.fold_qdq.weighted import depthwise, quantize_affine, quantize_weighted
+from rabbet.passes.preparation.stored_constants import Stored
+
+_HARMLESS = 0.75
+"""An error of less than a step before the last rounding stays within one step after it."""
+
+
+class QuantizeOperator(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not is_quantize(op) or not isinstance(maker := op.input.owner, NpuOp):
+            return
+        own_layer, op.location = (
+            op.location,
+            maker.location,
+        )  # what is built here belongs to the maker's layer
+        wanted = Wanted(
+            element_of(op.result), limits_in(limits_of(maker), element_of(op.result), op.output.data)
+        )
+        result = _quantized_form(rewriter, maker, wanted) or tabulate(rewriter, maker.result, wanted)
+        if result is None and (affine := Affine.of(maker)):
+            result = quantize_affine(rewriter, affine, wanted)
+        if result is None:
+            op.location = own_layer
+        else:
+            rewriter.replace(op, [], [result])
+
+
+class QuantizeUnasked(RewritePattern):
+    """A softmax or a ReLU of quantised values is quantised even if no quantiser follows it."""
+
+    @staticmethod
+    def matches(op: Operation) -> TypeGuard[SoftmaxOp | ConvertOp]:
+        is_relu = is_clamp(op) and op.output.data == Output(min=0.0)
+        # One that is still before its quantiser has no form that is fine enough.
+        is_softmax = isinstance(op, SoftmaxOp) and not all(map(is_quantize, users(op.result)))
+        return (is_relu or is_softmax) and codes_of(op.operands[0]) is not None
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not self.matches(op) or (input := codes_of(op.input)) is None:
+            return
+        if isinstance(op, SoftmaxOp):
+            codes = emit(rewriter, rebuilt(op, [input], softmax_type(element_of(input))))
+        else:
+            codes = convert(rewriter, input, element_of(input), Output(min=quantization_of(input).zero_point))
+        rewriter.replace(op, ConvertOp(codes, f32))
+
+
+def softmax_type(input: Attribute) -> QuantizedType:
+    """TFLite's kernels write only these."""
+    return quantized(np.int8, 2**-8, -128) if dtype_of(input) == np.int8 else quantized(np.int16, 2**-15)
+
+
+def _quantized_form(builder: Builder, op: NpuOp, wanted: Wanted) -> SSAValue | None:
+    if isinstance(op, WeightedOp):
+        return quantize_weighted(builder, op, wanted)
+    codes = [found for operand in op.operands if (found := codes_of(operand))]
+    if isinstance(op, BinaryOp) and len(codes) == 1:
+        codes = _with_constant(builder, op, codes[0], wanted)
+    if not codes or len(codes) < len(op.operands):
+        return None
+    match op:
+        case BinaryOp() | SummingOp() | MatMulOp():
+            return _rescaling(builder, op, codes, wanted)
+        case ActivateOp():
+            return _activation(builder, op, codes[0], wanted)
+        case AvgPoolOp() if element_of(codes[0]) != wanted.element and not any(op.window.data.pad):
+            weight = np.array(1 / math.prod(op.window.data.size))
+            return depthwise(builder, codes[0], op.window.data, weight, np.zeros(1), wanted)
+        case AvgPoolOp() | ResizeOp() | SoftmaxOp():
+            return _then_converted(builder, op, codes[0], wanted)
+    return None
+
+
+def _then_converted(builder: Builder, op: NpuOp, codes: SSAValue, wanted: Wanted) -> SSAValue | None:
+    """An operator that cannot rescale, in the narrower type that is fine enough to convert from."""
+    error = _blending_error(op, codes) if isinstance(op, ResizeOp) else 0.0
+    for source in (element_of(codes), wide_type(element_of(codes))):
+        rounded_to = softmax_type(source) if isinstance(op, SoftmaxOp) else source
+        if error + quantization_of(rounded_to).scale / 2 <= _HARMLESS * wanted.step:
+            quantised = with_limits(rebuilt(op, [convert(builder, codes, source)], rounded_to), Output())
+            return convert(builder, emit(builder, quantised), wanted.element, wanted.limits)
+    return None
+
+
+def _blending_error(op: ResizeOp, codes: SSAValue) -> float:
+    """What weights in fixed point can cost where the least code lies beside the greatest."""
+    sizes = zip(shape_of(op.input)[1:3], shape_of(op.result)[1:3], strict=True)
+    low, high = code_range(dtype_of(codes))
+    pixels = sum(op.resampling.data.weight_error(size, count) for size, count in sizes)
+    return pixels * (high - low) * quantization_of(codes).scale
+
+
+def _rescaling(builder: Builder, op: NpuOp, codes: list[SSAValue], wanted: Wanted) -> SSAValue:
+    operands, stage = wanted.matched(builder, *codes)
+    return wanted.finish(
+        builder, emit(builder, with_limits(rebuilt(op, operands, stage.element), stage.limits))
+    )
+
+
+def _activation(builder: Builder, op: ActivateOp, input: SSAValue, wanted: Wanted) -> SSAValue | None:
+    """None where a table does better: it takes a clamp for free, and 16-bit curves with any scales."""
+    straight = op.activation.data.curve in (Curve.ABS, Curve.LEAKY_RELU)
+    if dtype_of(input) != dtype_of(wanted.element) or wanted.limits != Output():
+        return None
+    return (
+        emit(builder, rebuilt(op, [input], wanted.element))
+        if straight or dtype_of(input) == np.int8
+        else None
+    )
+
+
+def _with_constant(builder: Builder, op: BinaryOp, codes: SSAValue, wanted: Wanted) -> list[SSAValue]:
+    """Both operands as codes, if the other is a float constant that loses little by being rounded."""
+    first = codes_of(op.lhs) is None
+    if (constant := Stored.of(op.lhs if first else op.rhs)) is None:
+        return []
+    reals, q = constant.reals(), quantization_of(codes)
+    if not np.isfinite(reals).all():
+        return []
+    gain = abs(dequantize(np.array(code_range(q.storage)), q)).max() if isinstance(op, ProductOp) else 1
+    # A scale or a shift has a better way out than 16 bits: a depthwise layer.
+    for storage in (q.storage,) if channel_affine(op) else (q.storage, np.int16):
+        element = covering(reals.min(), reals.max(), storage)
+        rounded = quantize(reals, element.data)
+        if gain * abs(dequantize(rounded, element.data) - reals).max() <= _HARMLESS * wanted.step:
+            other = emit(builder, ConstOp(rounded, element))
+            return [other, codes] if first else [codes, other]
+    return []

@@ -1,0 +1,87 @@
+"""Which float tensors need a scale of their own."""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from rabbet.dialects.npu.base import NpuOp, layer_name
+from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
+from rabbet.dialects.npu.movement import ConcatOp, ResizeOp
+from rabbet.dialects.npu.reductions import SoftmaxOp
+from rabbet.dialects.npu.signature import input_ports
+from rabbet.dialects.npu.types import is_float, shape_of
+from rabbet.dialects.npu.windows import AvgPoolOp
+from rabbet.passes.npu.rebuilding import users
+from rabbet.passes.preparation.fold_affine import channel_affine
+from rabbet.passes.preparation.fold_qdq.conversions import codes_of, is_clamp, is_quantize, only_selects
+from rabbet.passes.preparation.stored_constants import Stored
+
+
+def find_sites(function: FuncOp) -> list[SSAValue]:
+    """In running order. Any other tensor has a neighbour's scale, or lies inside a fused operator."""
+    ops = [op for op in function.body.ops if isinstance(op, NpuOp)]
+    tables = _table_inputs(ops)
+    sites: list[SSAValue] = []
+    scaled: set[SSAValue] = set()
+    for value in (*function.args, *(op.result for op in ops)):
+        if not is_float(value) or Stored.of(value) is not None:
+            continue
+        maker, readers = value.owner, users(value)
+        if codes_of(value) or (_keeps_scale(maker) and set(maker.operands) <= scaled):
+            scaled.add(value)
+        elif not (all(map(is_quantize, readers)) or _is_fused(value, tables)):
+            sites.append(value)
+            scaled.add(value)
+    return sites
+
+
+def site_name(value: SSAValue) -> str:
+    if isinstance(value.owner, Operation):
+        return layer_name(value.owner)
+    function = value.owner.parent_op()
+    assert isinstance(value, BlockArgument) and isinstance(function, FuncOp)
+    return input_ports(function)[value.index].name
+
+
+def _keeps_scale(op: object) -> TypeGuard[NpuOp]:
+    """Softmax has a fixed one."""
+    return isinstance(op, AvgPoolOp | ResizeOp | SoftmaxOp) or (
+        only_selects(op) and not isinstance(op, ConcatOp)
+    )
+
+
+def _hands_on(value: SSAValue) -> bool:
+    """Whether the quantiser of a later tensor will move up to this one."""
+    return value.has_one_use() and (only_selects(reader := users(value)[0]) or is_clamp(reader))
+
+
+def _is_fused(value: SSAValue, tables: dict[SSAValue, SSAValue]) -> bool:
+    if _hands_on(value):
+        return True
+    readers = users(value)
+    if value in tables and all(
+        isinstance(op, NpuOp) and tables.get(op.result) is tables[value] for op in readers
+    ):
+        return True
+    first, second = channel_affine(value.owner), channel_affine(readers[0])
+    if not (first and second and value.has_one_use()) or value in tables:
+        return False
+    return bool(first.varying_axes()) and first.varying_axes() == second.varying_axes()
+
+
+def _table_inputs(ops: list[NpuOp]) -> dict[SSAValue, SSAValue]:
+    """For each value that is a function of one tensor, element by element, that tensor."""
+    tables: dict[SSAValue, SSAValue] = {}
+    for op in ops:
+        if not isinstance(op, ElementwiseOp) or not all(map(is_float, (*op.operands, op.result))):
+            continue
+        if isinstance(op, ConvertOp) and op.input not in tables and _hands_on(op.input):
+            continue  # the clamp of the layer before
+        scalars = [x for x in op.operands if (constant := Stored.of(x)) and constant.codes.size == 1]
+        sources = {tables.get(x, x) for x in op.operands if x not in scalars}
+        if len(sources) == 1 and shape_of(source := sources.pop()) == shape_of(op.result):
+            tables[op.result] = source
+    return tables

@@ -1,0 +1,104 @@
+"""From a model file to the module that is compiled, by a recipe. Calibration fits between the two steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from rabbet.dialects.names import record_names
+from rabbet.dialects.npu.base import ArithmeticOp, layer_name
+from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
+from rabbet.dialects.npu.types import is_float
+from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_file
+from rabbet.frontend.tflite_edits import import_edited
+from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
+from rabbet.passes.preparation.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
+from rabbet.passes.preparation.solve_layout import SolveLayout
+from rabbet.passes.preparation.state import CarryState, QuantizeState
+
+
+def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
+    """The model with the recipe's shapes, cut, state and layout, and its own types."""
+    try:
+        return _import(source, recipe)
+    except RabbetError as error:
+        error.location = error.location or (str(source) if isinstance(source, Path) else None)
+        raise
+
+
+def _import(source: Path | bytes, recipe: Recipe) -> ModuleOp:
+    inputs, outputs = (tuple(pair[side] for pair in recipe.state) for side in range(2))
+    ends = [CarryState(inputs, outputs)] * bool(recipe.state) + [NhwcEnds()] * recipe.nhwc
+    if is_tflite(source):
+        data = read_file(source) if isinstance(source, Path) else source
+        module = import_edited(data, dict(recipe.shapes), recipe.cut)
+        record_names(module)
+        return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)
+    # These take longer to import than a small TFLite model takes to compile.
+    from rabbet.frontend.onnx import import_onnx
+    from rabbet.passes.preparation.onnx_pipeline import ONNX_PASSES, integer_passes
+
+    module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
+    integers = integer_passes(module, source, recipe)
+    name_conversions(apply_passes(module, [*ends, *integers, *ONNX_PASSES, NarrowIndices()]))
+    return module
+
+
+def is_tflite(source: Path | bytes) -> bool:
+    """Anything else is taken for ONNX, which has no signature."""
+    if isinstance(source, bytes):
+        return source[4:8] == b"TFL3"
+    with source.open("rb") as file:
+        return source.suffix.lower() == ".tflite" or is_tflite(file.read(8))
+
+
+def ready_to_calibrate(module: ModuleOp) -> ModuleOp:
+    """Constants are folded and activations fused, so that only real layers are given scales."""
+    return apply_passes(module, [CanonicalizeNpu()])
+
+
+def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
+    """Quantises with the recipe's ranges, retypes the ends, and notes the recipe in the module."""
+    if recipe.ranges:
+        from rabbet.passes.preparation.quantize import Quantize
+
+        name_conversions(apply_passes(module, [Quantize(recipe.ranges, recipe.precision)]))
+    if recipe.ranges or recipe.state:
+        apply_passes(module, [QuantizeState()])
+    if recipe.input_type or recipe.output_type:
+        apply_passes(module, [RetypeEnds(recipe.input_type, recipe.output_type)])
+    if recipe != Recipe():
+        module.attributes[RecipeAttr.name] = RecipeAttr(recipe)
+    return module
+
+
+def replay(source: Path | bytes, recipe: Recipe) -> ModuleOp:
+    """The module that a recipe, with any ranges filled in, gave when it was compiled."""
+    module = import_model(source, recipe)
+    return apply_types(ready_to_calibrate(module) if recipe.ranges else module, recipe)
+
+
+def apply_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
+    for stage in passes:
+        stage.apply(Context(), module)
+    return module
+
+
+def require_quantized(module: ModuleOp) -> None:
+    """Refuses what an integer NPU cannot rescale, and a model whose every layer with weights is float."""
+    for op in module.walk():
+        if isinstance(op, ArithmeticOp) and op.output.data.offsets:
+            message = "the NPU has no RequantShift whose `add` is not 0; compile for a target that runs C"
+            raise RabbetError(message, layer_name(op))
+    layers = [op for op in module.walk() if isinstance(op, WeightedOp)]
+    if layers and all(is_float(op.result) for op in layers):
+        raise RabbetError(
+            "it is float, and the NPU computes in integers; quantise the model with --calibrate DATA.npz",
+            layer_name(layers[0]),
+        )

@@ -1,0 +1,119 @@
+"""Every form that `recast-layers` can choose is exact, and those that it does choose pay."""
+
+import numpy as np
+import pytest
+from xdsl.context import Context
+from xdsl.rewriter import Rewriter
+
+import rabbet
+from rabbet.dialects.npu.base import NpuOp
+from rabbet.passes.applied import note_applied
+from rabbet.passes.npu.drafts import Draft
+from rabbet.passes.npu.recast_layers import FINDERS, RecastLayers
+from rabbet.sim.interpreter import interpret
+from tests.support.rewrites import (
+    TARGET,
+    assert_compiles_exactly,
+    assert_same,
+    imported,
+    outline,
+    rewritten_exactly,
+)
+from tests.support.tflite_models import Net, random_inputs
+
+
+def spread(net, x, block=2):
+    _, height, width, depth = net.shape(x)
+    return net.op(
+        "DEPTH_TO_SPACE", [x], (1, height * block, width * block, depth // block**2), BlockSize=block
+    )
+
+
+def thin_network(seed):
+    net = Net(seed, (np.int8, np.int16, np.uint8)[seed % 3])
+    rng, padding = net.rng, net.rng.choice(["SAME", "VALID"])
+    size, stride = rng.integers(1, 11, 2), rng.choice([1, 1, 2, 2, 3, 4], 2)
+    sizes = size + rng.integers(8, 24, 2)
+    if seed % 7 == 0:
+        sizes[1] = size[1] = 1
+    x = net.input((1, *sizes, rng.choice([1, 1, 2, 3])))
+    x = net.pad(x, [(0, 0), *rng.integers(0, 4, (2, 2)) * (sizes[:, None] > 1), (0, 0)]) if seed % 2 else x
+    x = net.unary("TANH", x) if seed % 5 == 0 else x
+    window = {"size": size.tolist(), "stride": stride.tolist(), "padding": padding}
+    thin = net.unary("TANH", net.conv(x, 4, **window))
+    wide = net.depthwise(x, multiplier=32, **window) if seed % 4 == 0 else net.conv(x, 48, **window)
+    others = net.conv(x, 2, **window), net.pool("MAX_POOL_2D", x, activation="RELU", **window)
+    return net.finish(wide, spread(net, thin), *others)
+
+
+def test_every_offer_is_exact():
+    tried = set()
+    for seed in range(45):
+        model = thin_network(seed)
+        module, inputs = imported(model), random_inputs(model)
+        expected = interpret(module, inputs)
+        operators = [op for op in module.walk() if isinstance(op, NpuOp)]
+        for site in filter(None, [finder(op) for finder in FINDERS for op in operators]):
+            for offer in site.offers:
+                draft, last = Draft(), site.chain[-1]
+                value = offer.form(draft, site.source)
+                assert value.type == last.result.type
+                last.parent.insert_ops_before(draft.drop_unused(value), last)
+                last.result.replace_all_uses_with(value)
+                assert_same(interpret(module, inputs), expected)
+                value.replace_all_uses_with(last.result)
+                for op in reversed(draft.drop_unused(value)):
+                    Rewriter.erase_op(op)
+                tried.add(offer.form.func.__name__)
+    assert tried == {"_folded", "_gathered", "_abreast", "_separated"}
+
+
+LAYERS = {
+    "gathered": lambda net: net.conv(net.input((1, 40, 12, 1)), 64, (9, 4), 2),
+    "multiplied": lambda net: net.depthwise(net.input((1, 24, 24, 1)), 5, multiplier=32),
+    "folded": lambda net: net.conv(net.input((1, 32, 32, 3)), 16, 3, 2),
+    "folded rows": lambda net: net.conv(net.input((1, 600, 1, 1)), 16, (24, 1), (6, 1)),
+    "abreast": lambda net: net.conv(net.input((1, 24, 32, 32)), 4, 3),
+    "separated": lambda net: net.pool("MAX_POOL_2D", net.input((1, 12, 12, 16)), 7, 1, "SAME"),
+}
+
+
+@pytest.mark.parametrize("storage", [np.int8, np.int16])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_chosen_form_is_exact_and_faster(layer, storage):
+    net = Net(2, storage)
+    model = net.finish(LAYERS[layer](net))
+    as_written = imported(model)
+    note_applied(as_written, RecastLayers())
+    assert assert_compiles_exactly(model).cycles < rabbet.compile(as_written, TARGET).cycles
+
+
+def test_constants_per_channel_become_filters_that_agree_on_every_code():
+    recast = 0
+    for seed in range(24):
+        net = Net(seed, (np.int8, np.uint8)[seed % 2])
+        operands = net.input((1, 16, 16, 24)), net.constant((1, 1, 1, 24), net.new_element(1 + seed % 7))
+        kind, order = ("ADD", "SUB", "MUL")[seed % 3], 1 if seed % 4 < 2 else -1
+        model = net.finish(net.binary(kind, *operands[::order], "RELU" if seed % 5 == 0 else "NONE"))
+        module, codes = imported(model), np.arange(256).repeat(24).astype(net.dtype).reshape(1, 16, 16, 24)
+        expected = interpret(module, [codes])
+        RecastLayers().apply(Context(), module)
+        assert_same(interpret(module, [codes]), expected)
+        recast += outline(module) == [("depthwise", codes.shape)]
+        if seed < 6:
+            assert_compiles_exactly(model)
+    assert recast == 24
+
+
+def test_a_layer_that_fills_the_multipliers_stays():
+    net = Net()
+    before, after = rewritten_exactly(net.finish(net.conv(net.input((1, 16, 16, 4)), 16, 2)), RecastLayers())
+    assert after == before
+
+
+def test_printed_ir_compiles_on_to_the_same_bytes():
+    net = Net()
+    model = net.finish(LAYERS["gathered"](net))
+    module = imported(model)
+    RecastLayers().apply(Context(), module)
+    assert rabbet.compile(module, TARGET).data == rabbet.compile(model, TARGET).data

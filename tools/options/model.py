@@ -1,0 +1,46 @@
+"""The options that say which model is meant, for the commands that compile one."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from rabbet.api.loading import ModelOptions
+from rabbet.dialects.npu.recipe import EndType, Precision
+from rabbet.tools.options.values import parse_pair, parse_shape, parse_size
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a .tflite or .onnx file, or .mlir printed after any pass")
+    add("--target", help="a name from `rabbet targets` or a TOML file, with an optional :MODE")
+    add("--sram", "--l1", type=parse_size, metavar="SIZE", help="a hard budget, such as 393216, 384K or 1.5M")
+    add("--allow-approximate", action="store_true", help="run on the NPU what it can only approximate")
+
+    add = parser.add_argument_group("changes to the model").add_argument
+    add("--calibrate", type=Path, metavar="DATA.npz", help="quantise a float model from these samples")
+    add("--precision", choices=get_args(Precision), default="int8", help="what --calibrate quantises to")
+    add("--input-shape", type=parse_shape, action="append", default=[], metavar="[NAME=]1,3,240,320")
+    add("--input-type", choices=get_args(EndType), help="default: the model's own")
+    add("--output-type", choices=get_args(EndType), help="default: the model's own")
+    add("--nhwc", action="store_true", help="make NCHW inputs and outputs NHWC")
+    add("--cut", action="append", default=[], metavar="TENSOR", help="end at this tensor; repeatable")
+    add("--state", type=parse_pair, action="append", default=[], metavar="IN=OUT", help="keep between calls")
+
+
+def model_options(arguments: argparse.Namespace) -> ModelOptions:
+    if not arguments.target and arguments.model.suffix.lower() != ".mlir":
+        arguments.usage_error("the following arguments are required: --target")
+    if arguments.precision != "int8" and not arguments.calibrate:
+        arguments.usage_error("--precision goes with --calibrate")
+    return ModelOptions(
+        calibrate=arguments.calibrate,
+        precision=arguments.precision,
+        input_shapes=dict(arguments.input_shape),
+        cut=arguments.cut,
+        nhwc=arguments.nhwc,
+        input_type=arguments.input_type,
+        output_type=arguments.output_type,
+        state=dict(arguments.state),
+    )

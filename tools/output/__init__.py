@@ -1,0 +1,1 @@
+"""How commands write to files, folders and the terminal."""
