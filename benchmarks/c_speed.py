@@ -17,11 +17,13 @@ import rabbet
 from rabbet.api.loading import load
 from rabbet.dialects.npu.types import shape_of
 from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.frontend.tflite import read_model
 from rabbet.lowering.loops_to_c import emit_c
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.lowering.npu_to_tflite import export_tflite
 from rabbet.sim.folder import Folder
-from rabbet.sim.oracles.tflite import Micro
+from rabbet.sim.oracles.tflite import ample_arena
+from rabbet.sim.oracles.tflite_server import MicroEngine
 from rabbet.sim.samples import sample_runs
 from rabbet.tools.output.folders import write_folder
 
@@ -53,7 +55,8 @@ def host(models):
     for model in models:
         ours, inputs = counted(rabbet.compile(model, "host").c_files(), REPEATS)
         is_onnx = model.suffix == ".onnx"
-        micro = Micro(export_tflite(load(model, "host", None).module) if is_onnx else model.read_bytes())
+        data = export_tflite(load(model, "host", None).module) if is_onnx else model.read_bytes()
+        micro = MicroEngine(data, ample_arena(read_model(data)), outputs=0)
         micro.run(inputs)
         others = [nanoseconds(micro.interpreter.invoke), in_onnxruntime(model, inputs) if is_onnx else None]
         ratios = " | ".join(f"{other / ours:.1f}x" if other else "" for other in others)

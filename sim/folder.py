@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -42,8 +43,8 @@ class Folder:
             )
         if missing := [tool for tool in manifest.runners[goal] if not shutil.which(tool)]:
             raise RabbetError(f"running {manifest.target} needs {' and '.join(missing)} on the PATH")
-        self._copy = tempfile.TemporaryDirectory(prefix="rabbet-")
-        self.build = Path(self._copy.name)
+        self.build = Path(tempfile.mkdtemp(prefix="rabbet-"))
+        weakref.finalize(self, shutil.rmtree, self.build, ignore_errors=True)
         for file in path.iterdir():
             if file.is_file() and (file.name in manifest.files or file.suffix in (".c", ".h")):
                 shutil.copyfile(file, self.build / file.name)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import math
-import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import ModuleType
+from collections.abc import Sequence
 
 from rabbet.dialects.npu.base import ConstOp, layer_name
 from rabbet.dialects.npu.opaque import OpaqueOp
@@ -18,48 +14,26 @@ from rabbet.frontend.tflite.micro import lack
 from rabbet.frontend.tflite.model import Model
 from rabbet.frontend.tflite.spelling import Speller, spell
 from rabbet.lowering.npu_to_tflite import write_model
+from rabbet.sim.oracles.tflite_client import RemoteEngine
 
 
-class Micro:
+class Micro(RemoteEngine):
     """A whole model in TFLite Micro."""
 
-    name = "tflite-micro"
-
     def __init__(self, model: bytes) -> None:
-        runtime, graph = _runtime("tflite_micro.python.tflite_micro.runtime", self.name), read_model(model)
-        elements = sum(math.prod(tensor.shape) + 256 for tensor in graph.tensors)
-        self.outputs = range(len(graph.outputs))
-        with _refusals(self.name):
-            self.interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**20 + 12 * elements)
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        with _refusals(self.name):
-            for index, array in enumerate(inputs):
-                self.interpreter.set_input(array.copy(), index)  # the binding takes only contiguous arrays
-            self.interpreter.invoke()
-            return [self.interpreter.get_output(index).copy() for index in self.outputs]
+        graph = read_model(model)
+        super().__init__("tflite-micro", model, ample_arena(graph), len(graph.outputs))
 
 
-class LiteRt:
+class LiteRt(RemoteEngine):
     """A whole model in LiteRT's reference kernels."""
 
-    name = "LiteRT"
-
     def __init__(self, model: bytes) -> None:
-        runtime = _runtime("ai_edge_litert.interpreter", "ai-edge-litert")
-        with _refusals(self.name):
-            kernels = runtime.OpResolverType.BUILTIN_REF
-            self.interpreter = runtime.Interpreter(model_content=model, experimental_op_resolver_type=kernels)
-            self.interpreter.allocate_tensors()
+        super().__init__("LiteRT", model)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        with _refusals(self.name):
-            for port, array in zip(self.interpreter.get_input_details(), inputs, strict=True):
-                self.interpreter.set_tensor(port["index"], array)
-            self.interpreter.invoke()
-            return [
-                self.interpreter.get_tensor(port["index"]) for port in self.interpreter.get_output_details()
-            ]
+
+def ample_arena(model: Model) -> int:
+    return 2**20 + 12 * sum(math.prod(tensor.shape) + 256 for tensor in model.tensors)
 
 
 class Reference:
@@ -112,22 +86,4 @@ def run_opaque(op: OpaqueOp, operands: Sequence[Array]) -> Array:
         title = op.foreign.data.custom_code or op.foreign.data.builtin
         raise RabbetError(
             f"only TFLite's own kernels can run {title}, and {error}", layer=layer_name(op)
-        ) from error
-
-
-@contextmanager
-def _refusals(engine: str) -> Iterator[None]:
-    try:
-        yield
-    # The last three come from damage in tables that only TFLite Micro's binding reads.
-    except (RuntimeError, ValueError, struct.error, TypeError, IndexError) as error:
-        raise RabbetError(f"{engine} cannot run the model: {error}") from error
-
-
-def _runtime(module: str, package: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise RabbetError(
-            f"the {package} package is missing; `pip install 'rabbet[check]'` adds it"
         ) from error
