@@ -1,9 +1,9 @@
 """Damages small models, IR and compiled files, and counts crashes, hangs and wrong results.
 
-    python -m benchmarks.mutations [--count N] [--first SEED] [KIND ...]
+    python -m benchmarks.mutations [--count N] [--first SEED] [--verbose] [KIND ...]
 
-Each mutant is compiled and run in a process of its own, with limits on memory and time. Prints the
-seed of each failure, then the counts. A warning counts as a crash, since the library prints nothing.
+Mutants are compiled and run in a child process, with limits on memory and time. Prints the seed of each
+failure, then the counts. A warning counts as a crash, since the library prints nothing.
 """
 
 from __future__ import annotations
@@ -15,103 +15,129 @@ import re
 import resource
 import signal
 import tempfile
+import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import rabbet
 from rabbet.dialects.npu.types import Array
-from tests.support.mutations import KINDS, Mutant, mutant_of, onnx_corpus, tflite_corpus
+from rabbet.sim.folder import Folder
+from rabbet.sim.interpreter import interpret
+from rabbet.sim.program import Program
+from rabbet.sim.samples import sample_runs
+from rabbet.tools.output.folders import write_folder
+from tests.support.mutations import KINDS, Mutant, mutant_of
 
-MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 4 << 30, 5, 120
+MEMORY_BYTES = 4 << 30
+REFUSAL_SECONDS, CPU_SECONDS, WALL_SECONDS = 5, 60, 600
 FAILURES = "CRASH", "HANG", "WRONG"
 
-Outcome = tuple[str, str]
-"""A word to count, and the details."""
+
+class Outcome(NamedTuple):
+    word: str
+    details: str = ""
+    seconds: float = 0
 
 
-def outcomes(mutant: Mutant, path: Path) -> Iterator[Outcome]:
-    """What to report if the process ends here. The last is final."""
-    yield "CRASH", "the process died"
+def judge(mutant: Mutant, folder: Path) -> Outcome:
+    (path := folder / f"mutant{mutant.suffix}").write_bytes(mutant.data)
     try:
         if mutant.target is None:
             rabbet.run(path)
-            yield "ran", ""
-            return
+            return Outcome("ran")
         compiled = rabbet.compile(path, mutant.target)
-        if not compiled.data:
-            compiled.c_files()
-            yield "compiled to C", ""
-            return
+        files = {} if compiled.data else compiled.c_files()
     except rabbet.RabbetError as error:
-        yield "refused", str(error)
-        return
-    yield "no reference", "it aborts"
+        return Outcome("refused", str(error))
+    if files:
+        write_folder(folder / "c", files)
+    program = Folder(folder / "c", variables={"CFLAGS": "-O0"}) if files else compiled
     try:
-        result = rabbet.run(compiled, check=None if mutant.suffix == ".mlir" else path, runs=2)
+        outcome = None if mutant.suffix == ".mlir" else _against_reference(program, path)
+        return outcome or _against_interpreter(program, path, mutant.target)
     except rabbet.RabbetError as error:
-        if re.search("cannot (run|load) the model|can be simulated", error.message):
-            yield "no reference", str(error)
-        else:  # IR may say anything that the verifiers cannot tell from what was meant
-            yield "caught by the simulator" if mutant.suffix == ".mlir" else "WRONG", str(error)
-    else:
-        if result.passed is False and any(map(_is_saturated, result.outputs)):
-            yield "int32 overflow", "rabbet saturates where the references wrap"
-        else:
-            yield {None: "ran", True: "exact", False: "WRONG"}[result.passed], str(result.checks)
+        # Commands are like assembly: they can be well formed, and yet read what nothing wrote.
+        if mutant.suffix == ".mlir" and b"ethosu." in mutant.data:
+            return Outcome("stopped by the simulator", str(error))
+        beyond = re.search("can be simulated|only TFLite's own kernels", error.message)
+        return Outcome("cannot be simulated" if beyond else "WRONG", str(error))
+
+
+def _against_reference(program: Folder | rabbet.Compiled, path: Path) -> Outcome | None:
+    """None if no outside runtime takes the model, or int32 overflows, which they leave undefined."""
+    try:
+        result = rabbet.run(program, check=path, runs=2)
+    except rabbet.RabbetError as error:
+        if re.search("cannot (run|load) the model", error.message):
+            return None
+        raise
+    if result.passed:
+        return Outcome("match a reference")
+    return None if any(map(_is_saturated, result.outputs)) else Outcome("WRONG", str(result.checks))
+
+
+def _against_interpreter(program: Folder | rabbet.Compiled, path: Path, target: str) -> Outcome:
+    (inputs,) = sample_runs((program if isinstance(program, Folder) else Program(program.data)).inputs, 1)
+    found, expected = rabbet.run(program, inputs).outputs, interpret(rabbet.transform(path, target), inputs)
+    same = all(np.array_equal(*pair, equal_nan=True) for pair in zip(found, expected, strict=True))
+    return Outcome("match the interpreter") if same else Outcome("WRONG", "differs from the interpreter")
 
 
 def _is_saturated(output: Array) -> bool:
     return output.dtype == np.int32 and bool(np.isin(output, [-(2**31), 2**31 - 1]).any())
 
 
-def _attempt(mutant: Mutant, path: Path, parent: Connection) -> None:
+def _judge_all(kind: str, seeds: Sequence[int], folder: Path, parent: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the references' own complaints
-    warnings.simplefilter("error")
 
     def give_up(*_: object) -> None:
-        parent.send(("HANG", "".join(traceback.format_stack(limit=6)[:-1])))
+        parent.send(Outcome("HANG", "".join(traceback.format_stack(limit=9)[:-1]), CPU_SECONDS))
         os._exit(0)
 
     signal.signal(signal.SIGPROF, give_up)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    try:
-        for outcome in outcomes(mutant, path):
-            parent.send(outcome)
-    except Exception:
-        parent.send(("CRASH", traceback.format_exc(-4, chain=False)))
+    for seed in seeds:
+        mutant, start = mutant_of(kind, seed), time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        try:
+            with warnings.catch_warnings(action="error"):
+                outcome = judge(mutant, folder)
+        except Exception:
+            outcome = Outcome("CRASH", traceback.format_exc(-5, chain=False))
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        if (seconds := time.process_time() - start) > REFUSAL_SECONDS and outcome.word == "refused":
+            outcome = Outcome("HANG", f"a slow refusal: {outcome.details}")
+        parent.send(outcome._replace(seconds=seconds))
+        if outcome.word in FAILURES:
+            return
 
 
-def judge(mutant: Mutant, folder: Path) -> Outcome:
-    path, context = folder / f"mutant{mutant.suffix}", multiprocessing.get_context("fork")
-    path.write_bytes(mutant.data)
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_attempt, args=(mutant, path, sender))
-    process.start()
-    sender.close()
-    outcome = receiver.recv()
-    with suppress(EOFError):
-        while receiver.poll(WALL_SECONDS):
-            outcome = receiver.recv()
-        process.kill()
-        outcome = "HANG", f"outside Python, after {outcome}"
-    process.join()
-    return outcome
-
-
-def _import_everything(folder: Path) -> None:
-    """Once here, rather than in each child."""
-    for suffix, model in ((".tflite", tflite_corpus()[-1]), (".onnx", onnx_corpus()[-1])):
-        (path := folder / f"intact{suffix}").write_bytes(model)
-        rabbet.compile(path, "host").c_files()
-        assert rabbet.run(rabbet.compile(path, "ethos-u55-128"), check=path).passed
+def outcomes(kind: str, seeds: Sequence[int], folder: Path) -> Iterator[tuple[int, Outcome]]:
+    """One child takes the seeds in turn, and another takes over after a failure."""
+    context = multiprocessing.get_context("fork")
+    while seeds:
+        receiver, sender = context.Pipe(duplex=False)
+        child = context.Process(target=_judge_all, args=(kind, seeds, folder, sender))
+        child.start()
+        sender.close()
+        outcome = Outcome("")
+        while seeds and outcome.word not in FAILURES:
+            try:
+                outcome = (
+                    receiver.recv() if receiver.poll(WALL_SECONDS) else Outcome("HANG", "outside Python")
+                )
+            except EOFError:
+                outcome = Outcome("CRASH", "the process died")
+            yield seeds[0], outcome
+            seeds = seeds[1:]
+        child.join(5)
+        child.kill()
 
 
 def main() -> int:
@@ -119,19 +145,22 @@ def main() -> int:
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--count", type=int, default=1000, help="of each kind")
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--verbose", action="store_true", help="print every outcome")
     arguments = parser.parse_args()
-    failures = 0
+    failures, seeds = 0, range(arguments.first, arguments.first + arguments.count)
     with tempfile.TemporaryDirectory() as folder:
-        _import_everything(Path(folder))
         for kind in arguments.kinds or KINDS:
-            counts = Counter[str]()
-            for seed in range(arguments.first, arguments.first + arguments.count):
-                word, details = judge(mutant_of(kind, seed), Path(folder))
+            mutant_of(kind, 0)  # builds the corpus once, rather than in each child
+            counts, times = Counter[str](), []
+            for seed, (word, details, seconds) in outcomes(kind, seeds, Path(folder)):
                 counts[word] += 1
-                if word in FAILURES:
-                    failures += 1
-                    print(f"{word} {kind} {seed}: {details}", flush=True)
-            print(f"{kind}:", ", ".join(f"{n:,} {word}" for word, n in counts.most_common()), flush=True)
+                times.append(seconds)
+                failures += word in FAILURES
+                if word in FAILURES or arguments.verbose:
+                    print(f"{word} {kind} {seed} ({seconds:.1f} s): {details}", flush=True)
+            tally = ", ".join(f"{count:,} {word}" for word, count in counts.most_common())
+            slow = sum(seconds > REFUSAL_SECONDS for seconds in times)
+            print(f"{kind}: {tally}; {slow} over {REFUSAL_SECONDS} s, at most {max(times):.1f} s", flush=True)
     return int(failures > 0)
 
 

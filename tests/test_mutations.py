@@ -15,4 +15,4 @@ def test_no_mutant_crashes_hangs_or_gives_a_wrong_result():
         command, cwd=root, env=os.environ | {"PYTHONPATH": str(root)}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("refused") == len(KINDS) and "exact" in done.stdout
+    assert done.stdout.count("refused") == len(KINDS) and "match a reference" in done.stdout
