@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,10 @@ def exit_status(program: str, command: Callable[[], int]) -> int:
     """`command` does its own imports, so that Ctrl-C is as quiet during those."""
     try:
         from rabbet.errors import RabbetError, refusing
+        from rabbet.tools.output.text import printable
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # JSON, CSV and IR are UTF-8 whatever the locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         try:
             with refusing():
                 status = command()
@@ -19,7 +23,7 @@ def exit_status(program: str, command: Callable[[], int]) -> int:
             return status
         except RabbetError as error:
             if not isinstance(error.__cause__, BrokenPipeError):  # a reader such as `head` has had enough
-                print(f"{program}: {error}", file=sys.stderr)
+                print(printable(f"{program}: {error}", kept="\n\t"), file=sys.stderr)
             _drop_unwritable_output()
             return 1
     except MemoryError:

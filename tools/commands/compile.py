@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from rabbet.dialects.npu.types import dtype_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
 from rabbet.targets.description import Target
+from rabbet.targets.memory_modes import split_mode
 from rabbet.tools.options.model import add_model_arguments, model_options
 from rabbet.tools.options.values import parse_count, parse_size
-from rabbet.tools.output.files import clash, write_all, write_whole
+from rabbet.tools.output.files import clash, require_writable, write_all
 from rabbet.tools.output.status import status_line
 
 SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "asm": ".s", "c": "", "mlir": ".mlir"}
@@ -43,10 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    compiled = build(arguments)
-    form, output = _destination(arguments, compiled.target)
-    if form == "tflite" and output.is_file() and not output.is_symlink():  # such as /dev/stdout
-        write_whole(map_beside(output), LayerMap.of(compiled).to_json())
+    build(arguments)
     return 0
 
 
@@ -65,8 +64,8 @@ def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Pa
     return form, output
 
 
-def _refuse_overwriting(arguments: argparse.Namespace, output: Path | None) -> None:
-    named = arguments.target if isinstance(arguments.target, str) else ""
+def _check_outputs(arguments: argparse.Namespace, output: Path | None, folder: Path | None) -> None:
+    named = split_mode(arguments.target)[0] if isinstance(arguments.target, str) else ""
     read = {
         "the model": arguments.model,
         "the calibration data": arguments.calibrate,
@@ -74,17 +73,33 @@ def _refuse_overwriting(arguments: argparse.Namespace, output: Path | None) -> N
         "the schedule": arguments.schedule,
     }
     written = {"the output": output, "the schedule": arguments.save_schedule, "the report": arguments.report}
-    if loss := clash(read, written):
+    if loss := clash(read, {"the layer map": output and _map_path(output)} | written):
         raise RabbetError(loss)
+    for path in written.values():
+        if path and path.parent not in (folder, output):  # those may be made later
+            require_writable(path)
 
 
-def build(arguments: argparse.Namespace) -> Compiled:
-    """Compiles, writes the output and prints the summary."""
+def _map_path(output: Path) -> Path | None:
+    """There is no place beside a pipe, or beside a link such as /dev/stdout."""
+    is_ordinary = output.name and not output.is_symlink() and (output.is_file() or not output.exists())
+    return map_beside(output) if is_ordinary else None
+
+
+def build(
+    arguments: argparse.Namespace,
+    folder: Path | None = None,
+    extras: Callable[[Compiled], dict[Path, bytes]] | None = None,
+) -> Compiled:
+    """Compiles, writes the outputs and prints the summary.
+
+    `folder` is made for them, and the files of `extras` take the place of the layer map.
+    """
     if arguments.max_cycles and arguments.optimize != "memory":
         arguments.usage_error("--max-cycles goes with --optimize memory")
     if arguments.schedule and arguments.optimize == "memory":
         arguments.usage_error("--schedule leaves nothing for --optimize memory to choose")
-    _refuse_overwriting(arguments, arguments.output)
+    _check_outputs(arguments, arguments.output, folder)
     with status_line():
         compiled = compile(
             arguments.model,
@@ -98,7 +113,7 @@ def build(arguments: argparse.Namespace) -> Compiled:
             **model_options(arguments),
         )
     form, output = _destination(arguments, compiled.target)
-    _refuse_overwriting(arguments, output)  # a default name depends on the target
+    _check_outputs(arguments, output, folder)  # a default name depends on the target
     options = {"power_measurement": arguments.power_measurement}
     files = compiled.c_files(arguments.prefix or "model", **options) if form == "c" else {}
     written = {arguments.report: _report(compiled, arguments.model).encode()} if arguments.report else {}
@@ -106,13 +121,16 @@ def build(arguments: argparse.Namespace) -> Compiled:
         if compiled.schedule is None:
             raise RabbetError(f"{arguments.model} is past scheduling, so there is no schedule to save")
         written[arguments.save_schedule] = compiled.schedule.to_json()
+    if extras:
+        written |= extras(compiled)
+    elif form == "tflite" and (beside := _map_path(output)):
+        written[beside] = LayerMap.of(compiled).to_json()
     if files:
         from rabbet.tools.output.folders import write_folder  # a .tflite needs none of the C back end
 
-        write_folder(output, files)
+        write_folder(output, files, written)
     else:
-        written[output] = _emitted(compiled, form)
-    write_all(written)
+        write_all({output: _emitted(compiled, form)} | written, folder)
     sizes = _sizes(compiled, files)
     print(_as_json(compiled, output, sizes) if arguments.json else _summary(compiled, output, sizes))
     return compiled

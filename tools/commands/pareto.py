@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rabbet.api.pareto import pareto
 from rabbet.tools.options.model import add_model_arguments, model_options
-from rabbet.tools.output.files import write_whole
+from rabbet.tools.output.files import write_all
 from rabbet.tools.output.status import status_line
 
 
@@ -32,11 +32,11 @@ def main(arguments: argparse.Namespace) -> int:
         {"sram": p.sram, "cycles": p.cycles, "flash": p.flash} for p in points
     ]
     if folder := arguments.save_schedules:
-        folder.mkdir(parents=True, exist_ok=True)
+        files = {}
         for row, point in zip(rows, points, strict=True):
             path = folder / f"{arguments.model.stem}_{point.sram}.json"
-            write_whole(path, point.schedule.to_json())
-            row["schedule"] = str(path)
+            files[path], row["schedule"] = point.schedule.to_json(), str(path)
+        write_all(files, folder)
     if arguments.json:
         print(json.dumps({"points": rows}, indent=2))
         return 0

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import shutil
+import signal
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rabbet.errors import RabbetError
@@ -13,31 +17,104 @@ def write_whole(path: Path, data: bytes) -> None:
     write_all({path: data})
 
 
-def write_all(files: Mapping[Path, bytes]) -> None:
-    """No file is replaced until all are written."""
-    partials: dict[Path, Path] = {}
-    try:
+def write_all(files: Mapping[Path, bytes], folder: Path | None = None, stale: Collection[Path] = ()) -> None:
+    """No file is replaced until all are written. `folder` is made first, and `stale` files go last."""
+    with _made(folder), _partials() as partials:
         for path, data in files.items():
-            if path.exists() and not path.is_file():  # /dev/stdout and pipes cannot be replaced
-                path.write_bytes(data)
-            else:
-                real = path.resolve()
-                partials[path] = real.with_name(f".{real.name}.{os.getpid()}")
-                partials[path].write_bytes(data)
-        for path, partial in partials.items():
-            partial.replace(path.resolve())
-    except OSError as error:
-        raise RabbetError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        for partial in partials.values():
-            if partial.exists():
-                partial.unlink()
+            if not _is_stream(path):
+                with _writing(path):
+                    real = _real(path)
+                    partials[real] = partial = real.with_name(f".rabbet-{os.getpid()}-{len(partials)}")
+                    partial.write_bytes(data)
+                    if real.exists():
+                        real.open("ab").close()  # renaming would replace a read-only file too
+                        shutil.copymode(real, partial)
+        for path in filter(_is_stream, files):
+            with _writing(path):
+                path.write_bytes(files[path])
+        with _uninterrupted():
+            for path, partial in partials.items():
+                with _writing(path):
+                    partial.replace(path)
+            for path in stale:
+                path.unlink()
+
+
+def require_writable(path: Path) -> None:
+    """Refuses before a long search what would be refused after it. `path` may be a folder."""
+    place = path if path.is_dir() or _is_stream(path) else _real(path).parent
+    if not place.exists() or place.is_file():
+        raise RabbetError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(place, os.W_OK):
+        raise RabbetError(f"cannot write {path}: Permission denied")
 
 
 def clash(read: Mapping[str, Path | None], written: Mapping[str, Path | None]) -> str | None:
     """Says which output would overwrite an input or another output. The keys say what each file is."""
-    taken = {path.resolve(): role for role, path in read.items() if path}
+    taken = {_identity(path): role for role, path in read.items() if path}
     for role, path in written.items():
-        if path and (owner := taken.setdefault(path.resolve(), role)) != role:
+        if path and (owner := taken.setdefault(_identity(path), role)) != role:
             return f"{role} would overwrite {owner}, {path}"
     return None
+
+
+def _identity(path: Path) -> object:
+    """Where letter case does not count, one file has many names."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else _real(path)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/stdout or a pipe, which cannot be replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RabbetError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def _partials() -> Iterator[dict[Path, Path]]:
+    partials: dict[Path, Path] = {}
+    try:
+        yield partials
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
+
+
+@contextmanager
+def _made(folder: Path | None) -> Iterator[None]:
+    """A failure removes the folders that were new."""
+    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)] if folder else []
+    try:
+        for path in reversed(new):
+            with _writing(path):
+                path.mkdir(exist_ok=True)
+        yield
+    except BaseException:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()
+        raise
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C comes too late once one file is replaced: stopping would leave old and new ones mixed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)

@@ -8,41 +8,21 @@ from pathlib import Path
 
 from rabbet.errors import RabbetError
 from rabbet.lowering.loops_to_c.manifest import MANIFEST, fingerprint, read_manifest
+from rabbet.tools.output.files import clash, write_all
 
 
-def write_folder(folder: Path, files: Mapping[str, str]) -> None:
-    """Replaces or removes only files that are as an earlier call left them, and only once all are written."""
+def write_folder(folder: Path, files: Mapping[str, str], others: Mapping[Path, bytes] | None = None) -> None:
+    """Replaces or removes only files that are as an earlier call left them. `others` go with them."""
     if folder.exists() and not folder.is_dir():
         raise RabbetError(f"C is written to a folder, but {folder} is a file")
-    is_new = not folder.exists()
-    partials = {name: folder / f".{name}.{os.getpid()}" for name in files}
-    try:
-        ours = _unedited(folder)
-        for name, text in files.items():
-            path = folder / name
-            if (
-                os.path.lexists(path)
-                and name not in ours
-                and not (path.is_file() and path.read_bytes() == text.encode())
-            ):
-                raise RabbetError(
-                    f"{path} was edited, or is not rabbet's; move it away or choose another folder"
-                )
-        folder.mkdir(exist_ok=True)
-        try:
-            for name, partial in partials.items():
-                partial.write_bytes(files[name].encode())
-            for name, partial in partials.items():
-                partial.replace(folder / name)
-        finally:
-            for partial in partials.values():
-                partial.unlink(missing_ok=True)
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
-        for name in ours - files.keys():
-            (folder / name).unlink()
-    except OSError as error:
-        raise RabbetError(f"cannot write {folder}: {error.strerror}") from error
+    ours, contents = _unedited(folder), {folder / name: text.encode() for name, text in files.items()}
+    for path, data in contents.items():
+        is_replaceable = path.name in ours or (path.is_file() and path.read_bytes() == data)
+        if os.path.lexists(path) and not is_replaceable:
+            raise RabbetError(f"{path} was edited, or is not rabbet's; move it away or choose another folder")
+    if loss := clash({f"the C's {path.name}": path for path in contents}, {str(p): p for p in others or ()}):
+        raise RabbetError(loss)
+    write_all({**contents, **(others or {})}, folder, [folder / name for name in ours - files.keys()])
 
 
 def _unedited(folder: Path) -> set[str]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+def printable(text: str, kept: str = "") -> str:
+    return "".join(
+        letter if letter.isprintable() or letter in kept else ascii(letter)[1:-1] for letter in text
+    )
 
 
 def aligned(header: list[str], rows: list[list[str]], numeric: set[int]) -> str:
@@ -24,10 +27,12 @@ def aligned(header: list[str], rows: list[list[str]], numeric: set[int]) -> str:
     )
 
 
-def as_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+def as_csv(
+    header: Sequence[str], rows: Iterable[Iterable[object]], quoting: Literal[0, 2] = csv.QUOTE_NONNUMERIC
+) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.writer(text, lineterminator="\n", quoting=quoting)
     writer.writerows([_inert(cell) for cell in row] for row in (header, *rows))
     return text.getvalue()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from rabbet.targets.validation import suggestion
 from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
 from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
 from rabbet.tools.commands import compile as compile_command
-from rabbet.tools.output.files import write_whole
 from rabbet.tools.vela import flags
 from rabbet.tools.vela.summary import summary_csv
 
@@ -80,23 +79,27 @@ def _compile(vela: argparse.Namespace, others: list[str]) -> None:
     network = arguments.model.stem
     folder = vela.output_dir or (None if vela.target or vela.output else Path("output"))
     if folder:
-        folder.mkdir(parents=True, exist_ok=True)
         arguments.output = folder / f"{network}_vela{compile_command.SUFFIXES[arguments.emit]}"
     if vela.verbose_config:
         print(msgspec.toml.encode(system.target).decode(), file=sys.stderr if arguments.json else sys.stdout)
     size = system.cache_size if vela.arena_cache_size is None else vela.arena_cache_size
-    compiled = _build(arguments, system.target, size)
-    if folder and system.sections:
-        summary = summary_csv(compiled, network, *system.sections)
-        write_whole(folder / f"{network}_summary_{system.sections[0]}.csv", summary)
 
-
-def _build(arguments: argparse.Namespace, target: Target, size: int | None) -> Compiled:
-    """To Vela the arena cache size is a limit on a dedicated SRAM, but only an aim for a shared one."""
+    def summary(compiled: Compiled) -> dict[Path, bytes]:
+        if not (folder and (names := system.sections)):
+            return {}
+        return {folder / f"{network}_summary_{names[0]}.csv": summary_csv(compiled, network, *names)}
 
     def build(target: Target, **changes: object) -> Compiled:
-        return compile_command.build(argparse.Namespace(**vars(arguments) | changes | {"target": target}))
+        changed = argparse.Namespace(**vars(arguments) | changes | {"target": target})
+        return compile_command.build(changed, folder, summary)
 
+    _build(build, arguments, system.target, size)
+
+
+def _build(
+    build: Callable[..., Compiled], arguments: argparse.Namespace, target: Target, size: int | None
+) -> Compiled:
+    """To Vela the arena cache size is a limit on a dedicated SRAM, but only an aim for a shared one."""
     if size is None or arguments.sram:
         return build(target)
     if target.roles.fast and size:

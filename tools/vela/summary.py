@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import csv
 from collections import Counter
-from io import StringIO
 
 from rabbet.api.compiling import Compiled
+from rabbet.tools.output.text import as_csv
 
 _AREAS = {
     "sram": "SRAM",
@@ -40,6 +40,4 @@ def summary_csv(compiled: Compiled, network: str, system: str, mode: str) -> byt
         **{f"{area}_memory_used": used[area] / 1024 for area in _AREAS},
         "cycles_total": compiled.cycles,
     }
-    text = StringIO()
-    csv.writer(text).writerows([row.keys(), row.values()])
-    return text.getvalue().encode()
+    return as_csv(list(row), [row.values()], quoting=csv.QUOTE_MINIMAL).encode()

@@ -66,7 +66,7 @@ def test_a_failure_while_writing_leaves_the_earlier_files(monkeypatch, capsys):
     before, write = contents(), Path.write_bytes
 
     def full_disk(path, data):
-        if "rabbet.json" in path.name:
+        if b'"runners"' in data:  # the manifest, which is the last file
             raise OSError(28, "No space left on device")
         write(path, data)
 

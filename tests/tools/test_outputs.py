@@ -1,0 +1,90 @@
+"""A command's files are written all together or not at all."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from rabbet.tools.main import main
+from tests.support.networks import chain
+
+NPU = ["--target", "ethos-u55-128"]
+COMMANDS = {
+    "tflite": ["compile", "net.tflite", *NPU, "-o", "out.tflite", "--save-schedule", "plan.json"],
+    "c": ["compile", "net.tflite", "--target", "host", "-o", "c", "--save-schedule", "plan.json"],
+    "vela": ["net.tflite", "--output-dir", "new/deeper"],
+    "pareto": ["pareto", "net.tflite", *NPU, "--save-schedules", "new/deeper"],
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("net.tflite").write_bytes(chain(2, size=8, channels=16))
+    for name in ("out.tflite", "out.layers.json", "plan.json"):
+        Path(name).write_text("earlier")
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+def test_a_failure_at_the_second_or_third_file_changes_nothing(command, failure, monkeypatch):
+    before, write, written = contents(), Path.write_bytes, []
+
+    def failing(path, data):
+        write(path, data)
+        written.append(path)
+        if len(written) == (3 if command[0] == "compile" else 2):
+            raise failure
+
+    monkeypatch.setattr(Path, "write_bytes", failing)
+    assert main(command) == (1 if isinstance(failure, OSError) else 130)
+    assert contents() == before
+
+
+def test_ctrl_c_between_two_renames_does_not_mix_old_and_new(monkeypatch):
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), signal.raise_signal(signal.SIGINT)))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(COMMANDS["tflite"]) == 0
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert b"earlier" not in contents().values()
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (["--report", "gone/r.html"], "there is no folder gone"),
+        (["--report", "."], "Is a directory"),
+        (["--save-schedule", "out.layers.json"], "would overwrite the layer map"),
+        (["--save-schedule", "twin.tflite"], "would overwrite the model"),
+        (["--save-schedule", "x" * 300], "too long"),
+    ],
+)
+def test_one_unwritable_output_stops_them_all(more, words, capsys):
+    os.link("net.tflite", "twin.tflite")
+    before = contents()
+    assert main([*COMMANDS["tflite"], *more]) == 1
+    assert words in capsys.readouterr().err and contents() == before
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anything")
+@pytest.mark.parametrize("protected", ["plan.json", "."])
+def test_what_is_read_only_stays(protected, capsys):
+    before = contents()
+    Path(protected).chmod(0o555)
+    assert main(COMMANDS["tflite"]) == 1
+    assert "Permission denied" in capsys.readouterr().err and contents() == before
+
+
+def test_a_replaced_file_stays_private_and_a_name_may_be_as_long_as_any():
+    Path("out.tflite").chmod(0o600)
+    assert main([*COMMANDS["tflite"], "--save-schedule", "x" * 255]) == 0
+    assert Path("out.tflite").stat().st_mode & 0o777 == 0o600 and Path("x" * 255).exists()
