@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import importlib
 import sys
 from collections.abc import Sequence
 
 from rabbet.tools.exits import exit_status
-from rabbet.tools.vela.flags import speaks_vela
+from rabbet.tools.startup import short_process
 
 COMMANDS = {
     "compile": "compile a model for a target",
@@ -23,12 +22,9 @@ COMMANDS = {
 }
 
 
+@short_process()
 def run() -> int:
-    """The command's own process, which is short and makes little garbage but many lasting objects."""
-    gc.set_threshold(200_000, 20, 100)
-    status = main()
-    gc.freeze()  # spares the collection at exit
-    return status
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    from rabbet.tools.vela.flags import speaks_vela  # brings xDSL, which must wait for `short_process`
+
     if speaks_vela(argv, COMMANDS):
         return int(importlib.import_module("rabbet.tools.vela.command").main(argv))
     parser = argparse.ArgumentParser(

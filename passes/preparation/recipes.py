@@ -1,4 +1,7 @@
-"""From a model file to the module that is compiled, by a recipe. Calibration fits between the two steps."""
+"""From a model file to the module that is compiled, by a recipe. Calibration fits between the two steps.
+
+Passes that a plain TFLite model does not need are imported late, since that can take longer than its compile.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,6 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite_edits import import_edited
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
-from rabbet.passes.preparation.ends import NarrowIndices, NhwcEnds, RetypeEnds, name_conversions
-from rabbet.passes.preparation.solve_layout import SolveLayout
-from rabbet.passes.preparation.state import CarryState, QuantizeState
 
 
 def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
@@ -33,21 +33,33 @@ def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
 
 
 def _import(source: Path | bytes, recipe: Recipe) -> ModuleOp:
-    inputs, outputs = (tuple(pair[side] for pair in recipe.state) for side in range(2))
-    ends = [CarryState(inputs, outputs)] * bool(recipe.state) + [NhwcEnds()] * recipe.nhwc
     if is_tflite(source):
         data = read_file(source) if isinstance(source, Path) else source
         module = import_edited(data, dict(recipe.shapes), recipe.cut)
         record_names(module)
-        return apply_passes(module, ends + [SolveLayout()] * recipe.nhwc)
-    # These take longer to import than a small TFLite model takes to compile.
+        if recipe.nhwc:
+            from rabbet.passes.preparation.solve_layout import SolveLayout
+
+            return apply_passes(module, [*_end_passes(recipe), SolveLayout()])
+        return apply_passes(module, _end_passes(recipe))
     from rabbet.frontend.onnx import import_onnx
+    from rabbet.passes.preparation.ends import NarrowIndices, name_conversions
     from rabbet.passes.preparation.onnx_pipeline import ONNX_PASSES, integer_passes
 
     module = import_onnx(source, shapes=dict(recipe.shapes), outputs=recipe.cut)
     integers = integer_passes(module, source, recipe)
-    name_conversions(apply_passes(module, [*ends, *integers, *ONNX_PASSES, NarrowIndices()]))
+    name_conversions(apply_passes(module, [*_end_passes(recipe), *integers, *ONNX_PASSES, NarrowIndices()]))
     return module
+
+
+def _end_passes(recipe: Recipe) -> list[ModulePass]:
+    if not recipe.state and not recipe.nhwc:
+        return []
+    from rabbet.passes.preparation.ends import NhwcEnds
+    from rabbet.passes.preparation.state import CarryState
+
+    inputs, outputs = (tuple(pair[side] for pair in recipe.state) for side in range(2))
+    return [*[CarryState(inputs, outputs)] * bool(recipe.state), *[NhwcEnds()] * recipe.nhwc]
 
 
 def is_tflite(source: Path | bytes) -> bool:
@@ -65,6 +77,11 @@ def ready_to_calibrate(module: ModuleOp) -> ModuleOp:
 
 def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
     """Quantises with the recipe's ranges, retypes the ends, and notes the recipe in the module."""
+    if recipe == Recipe():
+        return module
+    from rabbet.passes.preparation.ends import RetypeEnds, name_conversions
+    from rabbet.passes.preparation.state import QuantizeState
+
     if recipe.ranges:
         from rabbet.passes.preparation.quantize import Quantize
 
@@ -73,8 +90,7 @@ def apply_types(module: ModuleOp, recipe: Recipe) -> ModuleOp:
         apply_passes(module, [QuantizeState()])
     if recipe.input_type or recipe.output_type:
         apply_passes(module, [RetypeEnds(recipe.input_type, recipe.output_type)])
-    if recipe != Recipe():
-        module.attributes[RecipeAttr.name] = RecipeAttr(recipe)
+    module.attributes[RecipeAttr.name] = RecipeAttr(recipe)
     return module
 
 
