@@ -21,6 +21,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, PlanAttr
+from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import NpuOp, require
 from rabbet.dialects.npu.types import shape_of
 
@@ -38,7 +39,7 @@ class YieldOp(IRDLOperation):
         super().__init__(operands=[values])
 
 
-class LayerDefinition(IRDLOperation):
+class LayerDefinition(IRDLOperation, metaclass=Nominal):
     """A region of `npu` operators with their constants, and how it is to run."""
 
     cpu = opt_prop_def(StringAttr)

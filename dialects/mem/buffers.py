@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 from rabbet.dialects.boxes import Shape, round_up
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.npu.base import require
-from rabbet.dialects.npu.types import dtype_of
+from rabbet.dialects.npu.types import dtype_of, shape_of
 from rabbet.dialects.record import Record, RecordAttr
 
 BRICK = 16
@@ -74,7 +74,7 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
 
     @property
     def shape(self) -> Shape:
-        return self.tensor.get_shape()
+        return shape_of(self.tensor)
 
     @property
     def held(self) -> Shape:

@@ -26,13 +26,14 @@ from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT, BRICK, BufferType, Storage, buffer_type, type_of
+from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import Ints, dense, ints, require
 from rabbet.dialects.npu.signature import Port, PortAttr
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record, RecordAttr
 
 
-class StorageOp(IRDLOperation):
+class StorageOp(IRDLOperation, metaclass=Nominal):
     """Owns bytes. The offset, within the buffer's memory, is absent until allocation."""
 
     offset = opt_prop_def(IntegerAttr[I64])
@@ -94,7 +95,7 @@ class ConstantOp(StorageOp):
 
 
 @irdl_op_definition
-class ViewOp(IRDLOperation):
+class ViewOp(IRDLOperation, metaclass=Nominal):
     """The bytes of a whole buffer under another element type or, if it is row-major, another shape."""
 
     name = "mem.view"
@@ -117,7 +118,7 @@ class ViewOp(IRDLOperation):
 
 
 @irdl_op_definition
-class PartOp(IRDLOperation):
+class PartOp(IRDLOperation, metaclass=Nominal):
     """A box of a buffer as a tensor of its own, so that layers can fill a concatenation in place."""
 
     name = "mem.part"
@@ -169,7 +170,7 @@ class Access(NamedTuple):
         )
 
 
-class AccessOp(IRDLOperation):
+class AccessOp(IRDLOperation, metaclass=Nominal):
     """Reads or writes buffers. This is all that liveness and the DMA rules know of an operation."""
 
     def accesses(self, body_of: Callable[[DefineOp], Body] = LayerDefinition.body) -> list[Access]:
@@ -259,8 +260,9 @@ class ComputeOp(AccessOp):
 
     @property
     def definition(self) -> DefineOp:
-        assert isinstance(self.layer.owner, DefineOp)
-        return self.layer.owner
+        definition = self.operands[0].owner
+        assert isinstance(definition, DefineOp)
+        return definition
 
     @property
     def inputs(self) -> Sequence[SSAValue]:
@@ -277,9 +279,9 @@ class ComputeOp(AccessOp):
 
     def accesses(self, body_of: Callable[[DefineOp], Body] = LayerDefinition.body) -> list[Access]:
         # The CPU's runtime knows whole tensors only, even where a kernel skips rows.
-        boxes = [] if self.definition.cpu else body_of(self.definition).input_boxes(self.box)
-        reads = zip_longest(self.sources, boxes)
-        write = Access(self.destination, self.box, True, self.tile.data.fresh)
+        definition, tile, (_, destination, *sources) = self.definition, self.tile.data, self.operands
+        reads = zip_longest(sources, [] if definition.cpu else body_of(definition).input_boxes(tile.box))
+        write = Access(destination, tile.box, True, tile.fresh)
         return [access.resolved() for access in (*starmap(Access, reads), write)]
 
     def verify_(self) -> None:

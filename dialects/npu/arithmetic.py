@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,6 +112,7 @@ def round_away(reals: ArrayLike) -> Array:
         return np.asarray(whole + np.copysign(np.abs(reals - whole) >= 0.5, reals).astype(reals.dtype))
 
 
+@cache
 def code_range(storage: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest code of an integer type."""
     return (0, 1) if storage.kind == "b" else (int(np.iinfo(storage).min), int(np.iinfo(storage).max))

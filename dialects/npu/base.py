@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import lru_cache
+from typing import ClassVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -30,6 +31,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
+from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.arithmetic import Rounding as Rounding
 from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
 from rabbet.dialects.npu.capacity import require_size
@@ -71,6 +73,7 @@ def require_one_element_type(op: NpuOp) -> None:
             raise VerifyException(f"the element type must stay {before}, not become {after}")
 
 
+@lru_cache(maxsize=256)
 def layer_location(name: str) -> NameLoc:
     return NameLoc(StringAttr(name), NoneAttr())
 
@@ -108,7 +111,7 @@ class OutputAttr(RecordAttr[Output]):
     record = Output
 
 
-class NpuOp(IRDLOperation):
+class NpuOp(IRDLOperation, metaclass=Nominal):
     """An operator on whole tensors. Tiling, fusion and liveness know it only through `reach`."""
 
     result = result_def(TensorType)
@@ -169,6 +172,13 @@ class ArithmeticOp(NpuOp):
 
     def scaling(self) -> Scaling:
         """The factor from the operator's integer accumulator to its result."""
+        # Every stage asks, so the answer is kept for as long as what it follows from stays the same.
+        facts = [value.type for value in (*self.operands, *self.results)], [*self.properties.values()]
+        if (known := vars(self).get("_known_scaling")) is None or known[0] != facts:
+            known = vars(self)["_known_scaling"] = facts, self._derive_scaling()
+        return cast(Scaling, known[1])
+
+    def _derive_scaling(self) -> Scaling:
         output = self.output.data
         scaling = Scaling(output.multipliers, output.shifts) if output.multipliers else self.implied_scaling()
         assert scaling is not None, f"{self.name} does not rescale"
@@ -224,12 +234,11 @@ def dense(array: Array) -> DenseIntOrFPElementsAttr:
     """An array as an attribute, built from its bytes."""
     element = plain_type(array.dtype)
     data = np.asarray(array, dtype_of(element)).tobytes()
-    return DenseIntOrFPElementsAttr(TensorType(element, array.shape), BytesAttr(data))
+    return DenseIntOrFPElementsAttr.new([tensor_type(array.shape, element), BytesAttr(data)])
 
 
 def array_of(attribute: DenseIntOrFPElementsAttr) -> Array:
-    dtype = dtype_of(attribute.get_element_type())
-    return np.frombuffer(attribute.data.data, dtype).reshape(attribute.get_shape())
+    return np.frombuffer(attribute.data.data, dtype_of(attribute.type)).reshape(shape_of(attribute.type))
 
 
 @irdl_op_definition

@@ -5,11 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from xdsl.dialects.builtin import Float32Type, IntegerType, Signedness, TensorType, f32, i1
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    Float32Type,
+    IntAttr,
+    IntegerType,
+    NoneAttr,
+    Signedness,
+    TensorType,
+    f32,
+    i1,
+)
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -20,6 +31,7 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.record import parse_plain, print_plain
 
 Array = NDArray[Any]
+_NO_ENCODING = NoneAttr()
 
 
 @dataclass(frozen=True)
@@ -75,9 +87,10 @@ class QuantizedType(Data[Quantization], TypeAttribute):
 
     def verify(self) -> None:
         q, codes = self.data, np.iinfo(self.data.storage)
+        least, most = codes.min, codes.max
         if bad := [scale for scale in q.scales if not 0 < scale < math.inf]:
             raise VerifyException(f"a scale must be positive and finite, not {bad[0]}")
-        if bad := [zero for zero in q.zero_points if not codes.min <= zero <= codes.max]:
+        if bad := [zero for zero in q.zero_points if not least <= zero <= most]:
             raise VerifyException(f"zero point {bad[0]} does not fit {q.storage}")
         if len(q.scales) != len(q.zero_points):
             raise VerifyException(f"{len(q.scales)} scales come with {len(q.zero_points)} zero points")
@@ -99,7 +112,11 @@ def quantized(
 
 def plain_type(dtype: DTypeLike) -> IntegerType | Float32Type:
     """The builtin element type that stores a numpy type."""
-    dtype = np.dtype(dtype)
+    return _plain_type(np.dtype(dtype))
+
+
+@cache
+def _plain_type(dtype: np.dtype[Any]) -> IntegerType | Float32Type:
     if dtype.kind in "fb":
         return f32 if dtype.kind == "f" else i1
     return IntegerType(8 * dtype.itemsize, Signedness.UNSIGNED if dtype.kind == "u" else Signedness.SIGNLESS)
@@ -107,9 +124,13 @@ def plain_type(dtype: DTypeLike) -> IntegerType | Float32Type:
 
 def dtype_of(subject: SSAValue | Attribute) -> np.dtype[Any]:
     """How the elements of a value, a tensor type or an element type are stored."""
-    match element := element_of(subject):
-        case QuantizedType():
-            return element.data.storage
+    element = element_of(subject)
+    return element.data.storage if type(element) is QuantizedType else _plain_dtype(element)
+
+
+@lru_cache(maxsize=64)
+def _plain_dtype(element: Attribute) -> np.dtype[Any]:
+    match element:
         case IntegerType() if element.bitwidth == 1:
             return np.dtype(bool)
         case IntegerType() if element.bitwidth in (8, 16, 32, 64):
@@ -121,16 +142,15 @@ def dtype_of(subject: SSAValue | Attribute) -> np.dtype[Any]:
 
 
 def element_of(subject: SSAValue | Attribute) -> Attribute:
-    attribute = subject.type if isinstance(subject, SSAValue) else subject
-    return attribute.element_type if isinstance(attribute, TensorType) else attribute
+    # Here and below, `isinstance` with one of xDSL's abstract classes would take most of the time.
+    attribute: Any = getattr(subject, "type", subject)
+    return cast(Attribute, attribute.element_type if type(attribute) is TensorType else attribute)
 
 
 def quantization_of(subject: SSAValue | Attribute) -> Quantization:
     """The quantisation of the elements. Plain integers have scale 1 and zero point 0."""
     element = element_of(subject)
-    return (
-        element.data if isinstance(element, QuantizedType) else Quantization(dtype_of(element), (1.0,), (0,))
-    )
+    return element.data if type(element) is QuantizedType else Quantization(dtype_of(element), (1.0,), (0,))
 
 
 def is_float(subject: SSAValue | Attribute) -> bool:
@@ -138,10 +158,15 @@ def is_float(subject: SSAValue | Attribute) -> bool:
 
 
 def shape_of(subject: SSAValue | Attribute) -> Shape:
-    tensor = subject.type if isinstance(subject, SSAValue) else subject
+    tensor = getattr(subject, "type", subject)
     assert isinstance(tensor, TensorType)
     return tuple([size.data for size in tensor.shape.data])  # twice as fast as `get_shape`
 
 
 def tensor_type(shape: Sequence[int], element: Attribute) -> TensorType[Attribute]:
-    return TensorType(element, [int(size) for size in shape])
+    return TensorType.new([_sizes(tuple(shape)), element, _NO_ENCODING])
+
+
+@lru_cache(maxsize=256)
+def _sizes(shape: Shape) -> ArrayAttr[IntAttr]:
+    return ArrayAttr([IntAttr(int(size)) for size in shape])

@@ -22,7 +22,7 @@ from rabbet.dialects.npu.windows import (
 )
 from rabbet.targets.ethosu.limits import Limit, feature_maps, first, largest_distance, limit
 
-STORAGES = ("int8", "uint8", "int16", "int32")
+STORAGES = frozenset(map(np.dtype, ("int8", "uint8", "int16", "int32")))
 MOST_CLASSES = {1: 2**SUM_BITS - 1, 2: 2**16 - 1}
 """By bytes per code, so that a softmax's sum of exponentials fits 32 bits."""
 
@@ -38,7 +38,7 @@ def known(op: OpaqueOp) -> object:
 def storage(op: NpuOp) -> object:
     is_index = isinstance(op, ArgMaxOp | ZeroExtendOp)  # which may be int64, as in TensorFlow
     values = op.operands if is_index else feature_maps(op)
-    return first(dtype for dtype in map(dtype_of, values) if dtype.name not in STORAGES)
+    return first(dtype for dtype in map(dtype_of, values) if dtype not in STORAGES)
 
 
 @limit(PRECONDITIONS, "int32 tensors must have zero point 0", NpuOp)

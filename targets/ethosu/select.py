@@ -156,14 +156,14 @@ def _weights(op: ConvolutionOp) -> Weights:
     if any(zero_points) or values.dtype.kind == "u":
         values = values - np.array(zero_points, np.int16).reshape(-1, 1, 1, 1)
     scaling = op.scaling()
-    multipliers, shifts = (np.resize(np.array(row, np.int64), len(values)) for row in scaling[:2])
+    multipliers, shifts = (np.full(len(values), row, np.int64) for row in scaling[:2])
     return Weights(values, _constant(op.bias).astype(np.int64), multipliers, shifts)
 
 
 def _cut_to_fit(part: Part) -> Iterator[Part]:
     """Splits a part that is longer than the size registers allow. The limits rule that out for windows."""
-    axis = int(np.argmax(part.ofm.shape))
-    size = part.ofm.shape[axis]
+    size = max(part.ofm.shape)
+    axis = part.ofm.shape.index(size)
     if size <= LONGEST_AXIS:
         yield part
         return

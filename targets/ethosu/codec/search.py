@@ -30,6 +30,8 @@ LARGEST_CELL = 64
 """Eight outputs by eight inputs. Finer cells save long streams under 1%, and take four times as long."""
 _SMALLEST_CELL = 8
 _FEWEST_CELLS = 128
+_CELLS_AT_ONCE = 128
+"""So that their prices stay in the processor's cache until they are summed."""
 
 _RUN_PERIOD = 1 << RUN_SHIFTS[-1]
 _RUN_BITS = np.array(
@@ -97,8 +99,9 @@ def _cell_bits(codes: Array, alphabets: Sequence[Alphabet], cell: int) -> Array:
 def _sum_cells(table: Array, rows: Array, cell: int) -> Array:
     """The sum of `table[rows]` over each cell."""
     whole = len(rows) // cell * cell
-    sums = table.take(rows[:whole].reshape(-1, cell).T, axis=0).sum(axis=0)
-    return np.vstack([sums, table[rows[whole:]].sum(axis=0)]) if whole < len(rows) else np.asarray(sums)
+    batches = np.split(rows[:whole].reshape(-1, cell), range(_CELLS_AT_ONCE, whole // cell, _CELLS_AT_ONCE))
+    sums = [table.take(batch.T, axis=0).sum(axis=0) for batch in batches]
+    return np.vstack([*sums, table[rows[whole:]].sum(axis=0)] if whole < len(rows) else sums)
 
 
 def _shortest_path(bits: Array, opening: Array, changing: Array) -> tuple[list[tuple[int, int]], float]:
