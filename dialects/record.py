@@ -14,6 +14,8 @@ from xdsl.ir import Data
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from rabbet.dialects.spelling import convert
+
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Immutable data that converts to and from IR text, TOML and JSON."""
@@ -31,7 +33,7 @@ class RecordAttr(Data[RecordT], Generic[RecordT]):
     def parse_parameter(cls, parser: AttrParser) -> RecordT:
         start = parser.pos
         try:
-            return cast(RecordT, msgspec.convert(parse_plain(parser), cls.record))
+            return cast(RecordT, convert(parse_plain(parser), cls.record))
         except msgspec.ValidationError as error:
             parser.raise_error(str(error), start)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import itertools
 import math
 import operator
@@ -17,6 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
 from rabbet.dialects.mem.banking.problem import MOST_LANES, Group, Kind, LaneId, Loop, Problem, Ram
 from rabbet.dialects.record import Record
+from rabbet.dialects.spelling import convert, nearest
 from rabbet.errors import RabbetError
 
 UNNAMED = "memory"
@@ -38,7 +38,7 @@ class _Access(Record, frozen=True):
     unroll: Ranges = {}
 
 
-class _Group(msgspec.Struct):
+class _Group(Record, frozen=True):
     kind: Kind
     accesses: tuple[_Access, ...]
     loops: Ranges = {}
@@ -81,11 +81,11 @@ def parse_problems(text: str, only: Collection[str] = ()) -> list[Problem]:
 
 def _problem(name: object, entry: Any) -> Problem:
     try:
-        stated = msgspec.convert(entry, _Problem, strict=False)
-        for key in entry:
-            meant = difflib.get_close_matches(key, _Problem.__struct_fields__, 1, cutoff=0.8)
-            if meant and meant[0] not in entry:
-                raise RabbetError(f"there is no key {key!r}; did you mean {meant[0]!r}?")
+        for key in entry if isinstance(entry, dict) else ():
+            meant = nearest(key, (*_Problem.__struct_fields__, "problems"), 0.75)
+            if meant and meant not in entry:
+                raise RabbetError(f"there is no key {key}; did you mean {meant}?")
+        stated = convert(entry, _Problem, strict=False)
         limits = {key: getattr(stated, key) for key in ("depth", "max_banks", "broadcast")}
         ram = msgspec.convert(
             {"read_ports": stated.ports.read, "write_ports": stated.ports.write, **limits}, Ram

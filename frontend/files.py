@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from rabbet.dialects.npu.capacity import MOST_FILE_BYTES
+from rabbet.dialects.spelling import convert
 from rabbet.errors import RabbetError, refusing
+
+T = TypeVar("T")
 
 
 @refusing()
 def read_file(path: Path) -> bytes:
     require_readable(path)
     return path.read_bytes()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_file(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RabbetError("this is not text in UTF-8; save it as that", location=str(path)) from None
+
+
+def read_json(path: Path, kind: type[T], what: str) -> T:
+    """`what` says what the file should be."""
+    try:
+        return convert(msgspec.json.decode(read_text(path)), kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise RabbetError(f"this is not {what}: {error}", location=str(path)) from None
 
 
 def require_readable(path: Path) -> None:

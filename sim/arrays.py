@@ -5,12 +5,14 @@ from __future__ import annotations
 import io
 import zipfile
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.spelling import nearest
 from rabbet.errors import RabbetError
 from rabbet.frontend.arrays import read_arrays
 from rabbet.sim.tensors import Port
@@ -59,7 +61,11 @@ def _matched(arrays: dict[str, Array], ports: Sequence[Port], source: str) -> li
     named = [name in arrays for name in names]
     if all(named) and len(set(names)) == len(names):
         return [arrays[name] for name in names]
-    # By position, an array that bears one input's name must not go to another.
+    # By position, an array that bears one input's name, even misspelt, must not go to another.
+    for key, name in zip_longest(arrays, names):
+        meant = key and key not in names and nearest(key, names, 0.8)
+        if meant and meant not in arrays and not (name and nearest(key, [name], 0.8)):
+            raise RabbetError(f"{source} holds an array {key!r}, which is no input; did you mean {meant!r}?")
     misplaced = any(key in names and key != name for key, name in zip(arrays, names, strict=False))
     if len(arrays) < len(names) or misplaced or (any(named) and len(arrays) > len(names)):
         raise RabbetError(f"{source} holds the arrays {list(arrays)}, but the model's inputs are {names}")

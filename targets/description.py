@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,12 +13,14 @@ from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.ethosu.operations import Npu
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.record import Record
+from rabbet.dialects.spelling import convert, nearest
 from rabbet.errors import RabbetError
 from rabbet.targets.c.cluster import Cluster
 from rabbet.targets.memory_modes import in_mode, split_mode
-from rabbet.targets.validation import require_known_keys, require_possible
+from rabbet.targets.validation import require_possible
 
 BUILTIN = Path(__file__).with_name("builtin")
+_ONLY_TOML = " (the name of a file must end in .toml)"
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Cycles = Annotated[int, msgspec.Meta(ge=0)]
@@ -189,30 +190,31 @@ def builtin_names() -> list[str]:
 def load_target(name: str) -> Target:
     """A built-in target by name, or the user's own from a TOML file. `:MODE` may follow either."""
     name, mode = split_mode(name)
-    table = _read(name, Path(), ())
+    target = _convert(_read(name, Path(), ()), name)
     if name.lower().endswith(".toml"):
-        require_known_keys(table, Target, name)
-        target = _convert(table, name)
         require_possible(target, filter(None, (load_target(n).accelerator for n in builtin_names())), name)
-    else:
-        target = _convert(table, name)
     return in_mode(target, mode) if mode else target
 
 
 def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
-    path = folder / name if name.lower().endswith(".toml") else BUILTIN / f"{name.lower()}.toml"
-    if path.parent == BUILTIN and not path.is_file():
-        close = difflib.get_close_matches(name.lower(), builtin_names(), 1)
-        hint = f"did you mean {close[0]}?" if close else "`rabbet targets` lists them"
-        raise RabbetError(f"there is no target {name!r}; {hint}")
+    is_file = name.lower().endswith(".toml")
+    path = folder / name if is_file else BUILTIN / f"{name.lower()}.toml"
+    if not is_file and name.lower() not in builtin_names():
+        meant = nearest(name, builtin_names())
+        hint = f"did you mean {meant}?" if meant else "`rabbet targets` lists them"
+        raise RabbetError(f"there is no target {name!r}; {hint}{_ONLY_TOML * (folder / name).is_file()}")
     if path.resolve() in extending:
         raise RabbetError(f"{path} extends itself")
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise RabbetError(f"cannot read the target {path}: {error}") from error
     table = {"name": path.stem, "summary": "", "source": ""} | table  # these are not inherited
     base = table.pop("extends", None)
+    if misspelt := nearest("extends", table):
+        raise RabbetError(
+            f"the target {path} is not valid: there is no key {misspelt}; did you mean extends?"
+        )
     return _merged(_read(str(base), path.parent, (*extending, path.resolve())), table) if base else table
 
 
@@ -224,7 +226,7 @@ def _merged(base: Any, changes: Any) -> Any:
 
 def _convert(table: Any, source: str) -> Target:
     try:
-        return msgspec.convert(table, Target)
+        return convert(table, Target)
     except msgspec.ValidationError as error:
         raise RabbetError(f"the target {source} is not valid: {error}") from error
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def parse_mode(text: str) -> MemoryMode:
     for mode in MemoryMode:
         if text.lower().replace("-", "_") == mode.lower():
             return mode
-    raise RabbetError(f"there is no memory mode {text!r}; the modes are {', '.join(MemoryMode)}")
+    raise RabbetError(unknown("memory mode", text, MemoryMode))
 
 
 def split_mode(name: str) -> tuple[str, MemoryMode | None]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import inspect
 
 from rabbet.dialects.ethosu.operations import Npu
 from rabbet.errors import RabbetError
@@ -21,42 +19,9 @@ PORT_BYTES = {55: 8, 65: 16}
 ADDRESS_BITS = {55: 32, 65: 40}
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word."""
-    spellings = {choice.lower(): choice for choice in known}
-    close = get_close_matches(word.lower(), spellings, 1)
-    return f"did you mean {spellings[close[0]]}?" if close else f"there are {', '.join(spellings.values())}"
-
-
-def require_known_keys(table: dict[str, Any], record: type[msgspec.Struct], source: str) -> None:
-    _refuse(_unknown_keys(table, inspect.type_info(record), ""), source)
-
-
 def require_possible(target: Target, real_npus: Iterable[Npu], source: str) -> None:
-    _refuse(_impossibilities(target, real_npus), source)
-
-
-def _refuse(faults: Iterable[str], source: str) -> None:
-    if message := "; ".join(faults):
+    if message := "; ".join(_impossibilities(target, real_npus)):
         raise RabbetError(f"the target {source} is not valid: {message}")
-
-
-def _unknown_keys(value: Any, expected: inspect.Type, path: str) -> Iterator[str]:
-    match expected, value:
-        case inspect.UnionType(), _:
-            for option in expected.types:
-                yield from _unknown_keys(value, option, path)
-        case inspect.DictType(), dict():
-            for key, item in value.items():
-                yield from _unknown_keys(item, expected.value_type, f"{path}{key}.")
-        case inspect.StructType(), dict():
-            fields = {field.encode_name: field.type for field in expected.fields}
-            for key, item in value.items():
-                if key in fields:
-                    yield from _unknown_keys(item, fields[key], f"{path}{key}.")
-                else:
-                    known = [*fields] if path else ["extends", *fields]
-                    yield f"there is no key {path}{key} ({suggestion(key, known)})"
 
 
 def _impossibilities(target: Target, real_npus: Iterable[Npu]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_readable
 from rabbet.frontend.mlir import reading_ir, require_defined_first
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
+from rabbet.passes.pipeline_text import require_known_passes
 from rabbet.passes.preparation.recipes import import_model
 from rabbet.tools.output.files import clash, write_whole
 from rabbet.tools.universe import all_passes
@@ -54,6 +55,10 @@ class RabbetOpt(xDSLOptMain):
         super().register_all_frontends()  # type: ignore[no-untyped-call]
         for extension in ("tflite", "onnx"):
             self.available_frontends[extension] = self._import_model
+
+    def setup_pipeline(self) -> None:
+        require_known_passes(self.args.passes, self.available_passes)
+        super().setup_pipeline()  # type: ignore[no-untyped-call]
 
     def _import_model(self, stream: IO[bytes]) -> ModuleOp:
         # ONNX finds its external data through the path.

@@ -6,12 +6,11 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_json
 
 MANIFEST = "rabbet.json"
 
@@ -50,15 +49,11 @@ class Manifest(Record, frozen=True):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    try:
-        return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
-    except FileNotFoundError:
-        raise RabbetError(
-            f"{folder} has no {MANIFEST}, so it is no folder that `rabbet compile` wrote"
-        ) from None
-    except (OSError, msgspec.DecodeError) as error:
-        raise RabbetError(f"cannot read {folder / MANIFEST}: {error}") from error
+    if not (folder / MANIFEST).exists():
+        raise RabbetError(f"{folder} has no {MANIFEST}, so it is no folder that `rabbet compile` wrote")
+    return read_json(folder / MANIFEST, Manifest, "what `rabbet compile` wrote")
 
 
 def fingerprint(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    """Git changes the ends of lines on Windows, which is no edit."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()

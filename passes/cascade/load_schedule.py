@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
-from rabbet.passes.scheduling.files import read_schedule
+from rabbet.passes.scheduling.files import Schedule, read_schedule
 from rabbet.passes.scheduling.graph import Graph, nest
 from rabbet.passes.scheduling.legality import check_schedule
 from rabbet.passes.scheduling.prices import PriceList
@@ -39,6 +39,7 @@ class LoadSchedule(ModulePass):
                     raise RabbetError(
                         f"entry {index} of the schedule is for a result of {shapes}", result.name
                     )
+            _require_names_in_place(schedule, [graph.result(i).name for i in range(len(graph.layers))])
             plans = [entry.plan for entry in schedule.layers]
             graph.annotate(plans, schedule.sram)
             check_schedule(graph, nest(plans), plans, target, needs_blocks=False)
@@ -46,3 +47,13 @@ class LoadSchedule(ModulePass):
             graph.annotate(
                 [own if own.block else new for own, new in zip(plans, chosen, strict=True)], schedule.sram
             )
+
+
+def _require_names_in_place(schedule: Schedule, names: list[str]) -> None:
+    """If the entries go by this model's names, one that differs is misspelt or has been moved."""
+    given = [entry.layer for entry in schedule.layers]
+    if 2 * sum(name in names for name in given) >= len(given):
+        for index, (found, name) in enumerate(zip(given, names, strict=True)):
+            if found != name:
+                fault = f"entry {index} of the schedule names {found!r}"
+                raise RabbetError(f"{fault}, but entries are in running order; did you mean {name!r}?")

@@ -9,12 +9,12 @@ import msgspec
 
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.record import Record
-from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_json
 
 
 class Entry(Record, frozen=True):
     layer: str
-    """For the reader: entries match layers by position."""
+    """Entries match layers by position, so a schedule also serves a model whose names all differ."""
     shape: tuple[int, ...]
     plan: Plan
 
@@ -35,7 +35,4 @@ class Schedule(Record, frozen=True):
 
 
 def read_schedule(path: Path) -> Schedule:
-    try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Schedule)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise RabbetError(f"cannot read the schedule {path}: {error}") from error
+    return read_json(path, Schedule, "a valid schedule")

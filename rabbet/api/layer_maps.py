@@ -17,6 +17,7 @@ from rabbet.dialects.ethosu.ops import streams
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_json
 from rabbet.targets.description import Target
 
 Natural = Annotated[int, msgspec.Meta(ge=0)]
@@ -43,10 +44,7 @@ class LayerMap(Record, frozen=True):
     @classmethod
     def read(cls, path: Path, data: bytes, instructions: int) -> LayerMap:
         """Refuses a map that is not for these bytes."""
-        try:
-            found = msgspec.json.decode(path.read_text("utf-8-sig"), type=cls)
-        except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise RabbetError(f"{path} is not a layer map of `rabbet compile`: {error}") from None
+        found = read_json(path, cls, "a layer map of `rabbet compile`")
         if found.crc32 != zlib.crc32(data):
             raise RabbetError(f"{path} is the layer map of another build")
         named = sum(count for name, count in found.runs if name < len(found.names))

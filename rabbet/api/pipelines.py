@@ -16,6 +16,7 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, refusing
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.cascade.choose_schedule import ChooseSchedule
+from rabbet.passes.pipeline_text import require_known_passes
 from rabbet.passes.preparation.recipes import require_quantized
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.targets.description import target_of
@@ -40,8 +41,10 @@ def transform(
 
 
 def _parse(pipeline: str) -> Sequence[ModulePass]:
+    available = dict(Universe.get_multiverse().all_passes)
     try:
-        return PassPipeline.parse_spec(dict(Universe.get_multiverse().all_passes), pipeline).passes
+        require_known_passes(pipeline, available)
+        return PassPipeline.parse_spec(available, pipeline).passes
     except (ValueError, ArgSpecParseError) as error:
         raise RabbetError(str(error)) from None
 

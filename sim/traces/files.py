@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import read_text
 from rabbet.sim.traces.hpu import import_hpu
 from rabbet.sim.traces.model import Setup, Step, Trace
 from rabbet.sim.traces.stalls import usage
@@ -38,8 +39,8 @@ class _File(msgspec.Struct, rename="camel"):
 
 def read_trace(path: Path) -> Trace:
     """A file of `rabbet run --trace`, or either of the HPU's."""
+    text = read_text(path)
     try:
-        text = path.read_text("utf-8-sig")
         return import_hpu(text) if text.lstrip().startswith("[") else _decode(text)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise RabbetError(f"{path} is not a trace of `rabbet run --trace` or of an HPU: {error}") from None

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rabbet.dialects.spelling import suggestion
 from rabbet.errors import RabbetError
-from rabbet.targets.validation import suggestion
 
 ARM = "Arm/vela.ini"
 """The name under which Vela finds the file that it ships."""
@@ -24,7 +24,7 @@ class Section:
 
     def choice(self, key: str, choices: Collection[str], default: str) -> str:
         if (text := self.values.get(key.lower(), default)) not in choices:
-            raise RabbetError(f"{key} in [{self.name}] cannot be {text!r}; {suggestion(text, choices)}")
+            raise RabbetError(f"{key} in [{self.name}] cannot be {text!r}{suggestion(text, choices)}")
         return text
 
     def positive(self, key: str, default: float) -> float:
@@ -70,7 +70,7 @@ class ConfigFiles:
 
     def section(self, kind: str, name: str) -> Section:
         if name not in (known := self.names(kind)):
-            hint = f"; {suggestion(name, known)}" if known else ""
+            hint = suggestion(name, known or self._parser.sections())
             raise RabbetError(f"there is no section [{kind}.{name}] in {self.title}{hint}")
         return Section(f"{kind}.{name}", self._values(f"{kind}.{name}", ()))
 
@@ -79,7 +79,7 @@ class ConfigFiles:
             raise RabbetError(f"[{name}] inherits from itself")
         if not self._parser.has_section(name):
             hint = suggestion(name, self._parser.sections())
-            raise RabbetError(f"[{heirs[-1]}] inherits from [{name}], which is not in {self.title}; {hint}")
+            raise RabbetError(f"[{heirs[-1]}] inherits from [{name}], which is not in {self.title}{hint}")
         values = dict(self._parser[name])
         parent = values.pop("inherit", None)
         return self._values(parent, (*heirs, name)) | values if parent else values

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from rabbet.dialects.spelling import nearest
 from rabbet.errors import RabbetError
 from rabbet.targets.description import Device, Roles, Target
-from rabbet.targets.validation import PORT_BYTES, suggestion
+from rabbet.targets.validation import PORT_BYTES
 from rabbet.targets.vela.files import Section
 
 MEMORIES = {"Sram": "sram", "Dram": "dram", "OnChipFlash": "on_chip_flash", "OffChipFlash": "off_chip_flash"}
@@ -60,11 +61,14 @@ def cache_size(mode: Section) -> int | None:
 
 
 def unread_keys(system: Section, mode: Section) -> Iterator[str]:
-    """A warning for each key that Vela skips in silence, so that a file which works there must work here."""
+    """A warning for each key that Vela skips in silence. One that looks misspelt is refused."""
     for section, known in (system, _SYSTEM_KEYS), (mode, _MODE_KEYS):
         for key in section.values:
             if key not in map(str.lower, known):
-                yield f"{key} in [{section.name}] is not a setting; {suggestion(key, known)}"
+                fault = f"{key} in [{section.name}] is not a setting"
+                if meant := nearest(key, [*known, "inherit"], 0.8):
+                    raise RabbetError(f"{fault}; did you mean {meant}?")
+                yield fault
 
 
 def _device(system: Section, kind: str, port_bytes: int) -> Device:

@@ -63,7 +63,7 @@ def test_a_u55_with_a_second_ram_can_dedicate_its_sram(load):
     ("name", "message"),
     [
         ("ethos-u55-128:Dedicated_Sram", "cannot write to its flash"),
-        ("ethos-u55-128:fast", "the modes are Sram_Only, Shared_Sram, Dedicated_Sram"),
+        ("ethos-u55-128:fast", "the choices are Sram_Only, Shared_Sram, Dedicated_Sram"),
         ("himax-we3", "did you mean himax-we2"),
     ],
 )
@@ -81,11 +81,11 @@ def test_a_file_inherits_figures_but_not_their_source(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("clock_MHz = 100", r"no key clock_MHz \(did you mean clock_mhz"),
+        ("clock_MHz = 100", r"no key clock_MHz; did you mean clock_mhz"),
         ("extend = 'x'", "did you mean extends"),
-        ("[devices.flash]\nread_latancy = 3", r"devices.flash.read_latancy \(did you mean read_latency"),
-        ("[npu]\nmac = 128", r"npu.mac \(did you mean macs"),
-        ("[roles]\nsram = 1000", r"no key roles.sram \(there are constants, arena, fast"),
+        ("[devices.flash]\nread_latancy = 3", r"devices.flash.read_latancy; did you mean read_latency"),
+        ("[npu]\nmac = 128", r"npu.mac; did you mean macs"),
+        ("[roles]\nsram = 1000", r"no key roles.sram; the choices are constants, arena, fast"),
         ("[devices.falsh]\nburst = 8", "missing required field `bytes_per_cycle`"),
         ("[npu]\nmacs = 100", "an ethos-u55-100, and there are only"),
         ("[npu]\nmacs = 256", "npu.banks of an ethos-u55-256 is 48, not 24"),

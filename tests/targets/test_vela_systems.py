@@ -104,9 +104,11 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text, encoding, file):
     assert read([file(text, encoding=encoding)]) == clean
 
 
-def test_a_misspelt_key_gets_a_warning(file):
-    [warning] = read([file(BOARD.replace("Sram_read_latency", "Sram_read_latancy"))])[2]
-    assert warning.endswith("did you mean Sram_read_latency?")
+def test_a_misspelt_key_is_refused_and_a_foreign_one_gets_a_warning(file):
+    with pytest.raises(RabbetError, match="did you mean Sram_read_latency"):
+        read([file(BOARD.replace("Sram_read_latency", "Sram_read_latancy"))])
+    [warning] = read([file(BOARD.replace("Sram_read_latency", "revision"))])[2]
+    assert warning == "revision in [System_Config.Board] is not a setting"
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from rabbet.dialects.registry import load_dialect
 from rabbet.errors import RabbetError, refusing
 from rabbet.frontend.banking_json import parse_problems
+from rabbet.frontend.files import read_text
 from rabbet.lowering.mem_to_verilog.emit import emit_verilog
 from rabbet.passes.banking.apply_banking import ApplyBanking
 from rabbet.passes.banking.choose_banking import choose_banking
@@ -96,7 +97,9 @@ def bank(
     chosen, only = Options(**options), [only] if isinstance(only, str) else only
     loaded = _load(source)
     if isinstance(loaded, str):
-        banked = _bank_problems(loaded, chosen, only, word_bits, None if verify is None else _read(verify))
+        banked = _bank_problems(
+            loaded, chosen, only, word_bits, None if verify is None else read_text(Path(verify))
+        )
     elif word_bits is None and verify is None:
         banked = _bank_module(loaded, chosen, only)
     else:
@@ -152,16 +155,9 @@ def _load(source: Source) -> str | ModuleOp:
         return source.clone()
     if isinstance(source, Mapping):
         return json.dumps(source)
-    text = _read(source)
+    text = read_text(Path(source))
     is_json = Path(source).suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
     return text if is_json else parse_mlir(text, str(source))
-
-
-def _read(path: str | PathLike[str]) -> str:
-    try:
-        return Path(path).read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RabbetError(f"{path} is not UTF-8 text") from error
 
 
 def parse_mlir(text: str, name: str) -> ModuleOp:

@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from rabbet.api.compiling import Compiled
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError
 from rabbet.targets.description import Target, builtin_names, load_target
 from rabbet.targets.memory_modes import in_mode, parse_mode
-from rabbet.targets.validation import suggestion
 from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
 from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
 from rabbet.tools.commands import compile as compile_command
@@ -144,7 +144,7 @@ def _accelerator(name: str | None) -> Target:
     if name.startswith("ethos-u85"):
         raise RabbetError(f"the Ethos-U85 is not supported; there are {', '.join(variants)}")
     if name not in variants:
-        raise RabbetError(f"there is no accelerator {name!r}; {suggestion(name, variants)}")
+        raise RabbetError(unknown("accelerator", name, variants))
     return load_target(name)
 
 

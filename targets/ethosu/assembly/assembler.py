@@ -8,6 +8,7 @@ from typing import Any
 
 from rabbet.dialects.ethosu.isa import FORMATS, to_words
 from rabbet.dialects.ethosu.registers import Registers
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError
 from rabbet.targets.ethosu.assembly.commands import read_command
 from rabbet.targets.ethosu.assembly.expansion import WAITS, Expansion, Writes
@@ -16,7 +17,7 @@ from rabbet.targets.ethosu.assembly.listing import VERSION, AssemblyError, Listi
 from rabbet.targets.ethosu.assembly.operations import OPERATIONS, build
 from rabbet.targets.ethosu.assembly.syntax import Statement, statements
 from rabbet.targets.ethosu.assembly.templates import MOST_STATEMENTS, Template
-from rabbet.targets.ethosu.assembly.values import REGIONS, Argument, unknown
+from rabbet.targets.ethosu.assembly.values import REGIONS, Argument
 
 Names = MutableMapping[str, Any]
 

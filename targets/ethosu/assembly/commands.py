@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from rabbet.dialects.ethosu.isa import FORMATS, Command, Field, Format
+from rabbet.dialects.spelling import unknown
 from rabbet.targets.ethosu.assembly.listing import AssemblyError, Place
-from rabbet.targets.ethosu.assembly.values import Argument, unknown
+from rabbet.targets.ethosu.assembly.values import Argument
 
 
 @lru_cache(maxsize=1 << 14)

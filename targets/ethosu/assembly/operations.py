@@ -27,6 +27,7 @@ from rabbet.dialects.ethosu.operations import (
 )
 from rabbet.dialects.ethosu.registers import encode
 from rabbet.dialects.mem.buffers import BRICK
+from rabbet.dialects.spelling import unknown
 from rabbet.targets.ethosu.assembly.listing import AssemblyError, Place
 from rabbet.targets.ethosu.assembly.values import (
     TYPES,
@@ -36,7 +37,6 @@ from rabbet.targets.ethosu.assembly.values import (
     Tensor,
     element_of,
     type_name,
-    unknown,
     written,
 )
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -47,14 +46,6 @@ class Argument(NamedTuple):
 
     def found(self) -> str:
         return f", not {self.value!r}" if isinstance(self.value, int | str) else ""
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    by_lower = {choice.lower(): choice for choice in known}
-    if close := get_close_matches(name.lower(), by_lower, 1, 0.7):
-        return f"there is no {what} {name!r}; did you mean {by_lower[close[0]]}?"
-    choices = f"; the choices are {', '.join(by_lower.values())}" if 0 < len(by_lower) <= 30 else ""
-    return f"there is no {what} {name!r}{choices}"
 
 
 class Scalar(Record, frozen=True):

@@ -117,7 +117,7 @@ func.func @main(%x: !t) {
 // -----
 
 !t = tensor<1x8x8x32xi8>
-// CHECK: unknown field `tiles`
+// CHECK: there is no key tiles; did you mean tile?
 func.func @main(%x: !t) {
   %y = cascade.layer(%x) plan<tiles = [1, 2, 8, 32]> {
   ^bb0(%a: !t):

@@ -77,7 +77,8 @@ def test_any_nest_of_loops_is_exact(compiled, tmp_path, seed):
             {STEM: {"loops": [ROWS, COLUMNS]}, EXPAND: {"loops": [ROWS, COLUMNS]}},
             "entry 0 .* outside an inner loop",
         ),
-        ({STEM: {"tiles": [1]}}, r"unknown field `tiles` - at `\$.layers\[0\].plan`"),
+        ({STEM: {"tiles": [1]}}, r"no key layers\[0\].plan.tiles; did you mean tile\?"),
+        ({STEM: {"layout": "nhcw16"}}, "layout cannot be 'nhcw16'; did you mean nhcwb16"),
     ],
 )
 def test_an_illegal_entry_is_named(compiled, tmp_path, changes, message):

@@ -110,7 +110,7 @@ def test_a_file_saved_by_an_editor_reads_the_same(command, name):
         (b"", "is not a trace"),
         (b"[]", "no events"),
         (b"[" * 100_000, "is not a trace"),
-        (b"\xff\xfe", "is not a trace"),
+        (b"\xff\xfe", "not text in UTF-8"),
         (b'{"traceEvents": []}', "otherData"),
         (b'{"traceEvents": 1, "otherData": {"rabbet_format": 2}}', "format 2"),
         (b'[{"timestamp": 1, "cmd": "JUMP", "state": {"sync_id": 0}}]', "'JUMP' is not a command"),

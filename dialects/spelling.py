@@ -1,0 +1,66 @@
+"""What to say of a word that nothing is called, and of misspelt keys and choices in plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+MOST_LISTED = 30
+MOST_FAULTS = 3
+
+
+def nearest(word: str, known: Iterable[str], likeness: float = 0.65) -> str | None:
+    spellings = {choice.lower(): choice for choice in known}
+    close = get_close_matches(word.lower(), spellings, 1, likeness)
+    return spellings[close[0]] if close else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word, from its semicolon on."""
+    choices = list(known)
+    if meant := nearest(word, choices):
+        return f"; did you mean {meant}?"
+    return f"; the choices are {', '.join(choices)}" if 0 < len(choices) <= MOST_LISTED else ""
+
+
+def unknown(what: str, word: str, known: Iterable[str]) -> str:
+    return f"there is no {what} {word!r}{suggestion(word, known)}"
+
+
+def convert(data: Any, kind: type[T], strict: bool = True) -> T:
+    """`msgspec.convert`, whose error suggests what a misspelt key or choice stands for."""
+    try:
+        return msgspec.convert(data, kind, strict=strict)
+    except msgspec.ValidationError:
+        if faults := list(_misspellings(data, msgspec.inspect.type_info(kind), "")):
+            raise msgspec.ValidationError(" Also, ".join(faults[:MOST_FAULTS])) from None
+        raise
+
+
+def _misspellings(data: Any, expected: msgspec.inspect.Type, path: str) -> Iterator[str]:
+    types = msgspec.inspect
+    match expected, data:
+        case types.UnionType(types=(only, types.NoneType())), _:
+            yield from _misspellings(data, only, path)
+        case types.ListType() | types.VarTupleType(), list():
+            for index, item in enumerate(data):
+                yield from _misspellings(item, expected.item_type, f"{path}[{index}]")
+        case types.DictType(), dict():
+            for key, item in data.items():
+                yield from _misspellings(item, expected.value_type, f"{path}.{key}")
+        case types.StructType(), dict():
+            fields = {field.encode_name: field.type for field in expected.fields}
+            for key, item in data.items():
+                if key in fields:
+                    yield from _misspellings(item, fields[key], f"{path}.{key}")
+                elif expected.forbid_unknown_fields:
+                    yield f"there is no key {f'{path}.{key}'[1:]}{suggestion(str(key), fields)}"
+        case types.LiteralType() | types.EnumType(), str():
+            choices = expected.values if isinstance(expected, types.LiteralType) else expected.cls
+            if data not in (words := list(map(str, choices))):
+                yield f"{path[1:]} cannot be {data!r}{suggestion(data, words)}"
