@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
 """Start and stop along each axis."""
+SizeT = TypeVar("SizeT", int, NDArray[Any])
 
 
 class Reach(NamedTuple):
@@ -76,5 +79,11 @@ def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
 
 
-def round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
+def ceil_div(size: SizeT, step: SizeT | int) -> SizeT:
+    quotient: SizeT = -(-size // step)
+    return quotient
+
+
+def round_up(size: SizeT, step: SizeT | int) -> SizeT:
+    multiple: SizeT = ceil_div(size, step) * step
+    return multiple

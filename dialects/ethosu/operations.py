@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.record import Record
 
 Triple = tuple[int, int, int]
@@ -183,7 +184,7 @@ class Kernel(Record, frozen=True):
             for axis in range(2)
         )
         if f.upscale:
-            return -(-height // 2), -(-width // 2), self.ifm_depth
+            return ceil_div(height, 2), ceil_div(width, 2), self.ifm_depth
         return height, width, self.ifm_depth
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.ethosu import footprints, registers, shram
 from rabbet.dialects.ethosu.hazards import Accesses, Pipeline
 from rabbet.dialects.ethosu.operations import SHRAM, Instruction, Kernel, Npu, Transfer, Wait
@@ -75,7 +76,7 @@ class _Checker:
 def _slots(footprint: footprints.Footprint) -> set[int]:
     size = shram.TABLE_SLOT_BYTES
     inside = (patch for patch in footprint if patch.region == SHRAM)
-    return {slot for patch in inside for slot in range(patch.start // size, shram.ceil_div(patch.stop, size))}
+    return {slot for patch in inside for slot in range(patch.start // size, ceil_div(patch.stop, size))}
 
 
 def _require_multiples(what: str, step: int, *numbers: int) -> None:

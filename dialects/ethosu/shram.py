@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, Banks, Function, Npu, Triple, Upscale
 
 Sizes = Any
@@ -21,14 +22,6 @@ TABLE_SLOT_BYTES = 256
 LARGEST_BLOCK = (32, 64, 128)
 SUB_KERNEL = 8
 """Larger windows are computed in pieces of this many rows and columns."""
-
-
-def ceil_div(size: Sizes, step: Sizes) -> Sizes:
-    return -(-size // step)
-
-
-def multiple(size: Sizes, step: Sizes) -> Sizes:
-    return ceil_div(size, step) * step
 
 
 def table_offset(npu: Npu) -> int:
@@ -53,13 +46,13 @@ def input_block(
         size = (block[axis] - 1) * function.stride[axis] + min(function.span(axis), SUB_KERNEL)
         if function.upscale:
             size = ceil_div(size + (function.upscale == Upscale.NEAREST), 2)
-        sizes.append(multiple(size, npu.micro_block[axis]))
+        sizes.append(round_up(size, npu.micro_block[axis]))
     if function.kind not in DEPTH_MIXING:
         depth = block[2]
     elif function.ifm.bits == 16:
-        depth = multiple(np.minimum(ifm_depth, 16), 4)
+        depth = round_up(np.minimum(ifm_depth, 16), 4)
     else:
-        depth = multiple(np.minimum(ifm_depth, 32 - 16 * part_kernel), 8)
+        depth = round_up(np.minimum(ifm_depth, 32 - 16 * part_kernel), 8)
     return sizes[0], sizes[1], depth
 
 
@@ -73,18 +66,18 @@ def banks_needed(
     """Banks for the input, and for the accumulators or the second input. Both are double-buffered."""
 
     def banks(size: Sizes, granule: int) -> Sizes:
-        return multiple(2 * ceil_div(size, BANK_BYTES), granule)
+        return round_up(2 * ceil_div(size, BANK_BYTES), granule)
 
     bits, elementwise = function.ifm.bits, function.kind in ELEMENTWISE
     granule = npu.input_granule * (2 if bits == 32 else 1)
-    inputs = banks(ifm_block[0] * ifm_block[1] * multiple(ifm_block[2] * bits // 8, 8), granule)
+    inputs = banks(ifm_block[0] * ifm_block[1] * round_up(ifm_block[2] * bits // 8, 8), granule)
     if elementwise:
         return inputs, inputs * (function.ifm2 is not None and function.scalar is None)
     height = block[0]
     if npu.micro_block[0] == 2 and function.taps[0] == 1:
         height = np.where(ofm_height == 1, 1, height)
     wide = function.wide_accumulator
-    size = height * block[1] * multiple(block[2], 8) * (4 + wide)
+    size = height * block[1] * round_up(block[2], 8) * (4 + wide)
     return inputs, banks(size, npu.accumulator_granules[wide])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.boxes import Reach
+from rabbet.dialects.boxes import Reach, ceil_div
 from rabbet.dialects.npu.arithmetic import divide_away, round_away
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record
@@ -57,7 +57,7 @@ class Resampling(Record, frozen=True):
             else:
                 pitch = (UNIT * span + steps // 2) // steps
                 at = np.arange(count) * pitch + self.half_pixel_centers * (pitch // 2 - UNIT // 2)
-            lower, upper = np.clip([at // UNIT, -(-at // UNIT)], 0, size - 1)
+            lower, upper = np.clip([at // UNIT, ceil_div(at, UNIT)], 0, size - 1)
             return Taps(lower, upper, at - UNIT * lower)
         at = (np.arange(count, dtype=np.float32) + half) * (np.float32(span) / np.float32(steps))
         if self.sampling == Sampling.NEAREST:

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
-from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, extent, slices, whole
+from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, ceil_div, extent, slices, whole
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, divide_away, value_range
 from rabbet.dialects.npu.base import (
     OUTPUT,
@@ -133,7 +133,7 @@ class ConvOp(ConvolutionOp):
         patch, weights = self.factors(self.patch(operands[0], box), operands[1])
         (first, last), depth, per_group = box[3], weights.shape[3], len(weights) // self.groups()
         total = np.zeros(extent(box), patch.dtype)
-        for group in range(first // per_group, -(-last // per_group)):
+        for group in range(first // per_group, ceil_div(last, per_group)):
             start, stop = max(first, group * per_group), min(last, (group + 1) * per_group)
             for row, column, pixels in self.window.data.taps(patch[..., group * depth : (group + 1) * depth]):
                 add_product(
@@ -211,7 +211,7 @@ class TransposedConvOp(ConvolutionOp):
                 1 + axis,
                 1,
                 window.pad[axis] - window.span(axis) + stride,
-                -(-window.span(axis) // stride),
+                ceil_div(window.span(axis), stride),
                 stride,
             )
             for axis, stride in enumerate(window.stride)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.liveness import Separations
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.allocation.problem import Problem
@@ -39,7 +40,7 @@ class Blocks:
         self._neighbours = [int.from_bytes(row, "little") for row in np.packbits(self.meets, 1, "little")]
         self.all = (1 << len(rows)) - 1
 
-        heights = np.array([-(-max(problem.sizes[b], 1, *rows[b].values()) // self.unit) for b in order])
+        heights = np.array([ceil_div(max(problem.sizes[b], 1, *rows[b].values()), self.unit) for b in order])
         loads = self.members * heights[:, None]
         self.bound = int(loads.sum(0).max()) * self.unit
         """No packing of the blocks takes fewer bytes."""

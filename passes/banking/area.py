@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.offsets import offsets
 from rabbet.dialects.mem.banking.problem import LaneId, Problem
 from rabbet.dialects.mem.banking.proof import Copy, reach
@@ -99,7 +100,7 @@ def _copy_area(problem: Problem, copy: Copy) -> Area:
     reads = [banks for id, banks in reached.items() if id in copy.serves]
     writes = [banks for id, banks in reached.items() if id not in copy.serves]
     used = len(set().union(*reads)) or copy.scheme.count  # synthesis drops a bank that nothing reads
-    macros = -(-layout.words // MACRO_WORDS) * used * ram.depth * ram.read_ports * ram.write_ports
+    macros = ceil_div(layout.words, MACRO_WORDS) * used * ram.depth * ram.read_ports * ram.write_ports
     inputs = sum(len(banks) * ram.read_ports * ram.depth - 1 for banks in reads) * problem.word_bits
     for lanes, ports, data in ((reads, ram.read_ports, 0), (writes, ram.write_ports, problem.word_bits)):
         rivals = Counter(bank for banks in lanes for bank in banks)
@@ -120,9 +121,9 @@ def _operator_area(signal: Signal) -> float:
         case "/" | "%", (Signal(bits=bits), int(divisor)) if divisor.bit_count() > 1:
             return bits * bits
         case "parity", (_, int(mask)):
-            return -(-(mask.bit_count() - 1) // 5)
+            return ceil_div(mask.bit_count() - 1, 5)
         case "lookup", (_, table):
-            return -(-len(table) // MACRO_WORDS) * signal.bits
+            return ceil_div(len(table), MACRO_WORDS) * signal.bits
     return 0
 
 

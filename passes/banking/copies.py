@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.problem import Problem, count
 from rabbet.dialects.mem.banking.proof import Copy
 from rabbet.errors import RabbetError
@@ -137,7 +138,7 @@ class MemorySearch:
         return max(self._searches[frozenset()].bound, self._pigeonhole(reads))
 
     def _pigeonhole(self, reads: Reads) -> Bound:
-        return Bound(-(-self.wirings.busiest(reads) // self.problem.ram.read_ports), "pigeonhole")
+        return Bound(ceil_div(self.wirings.busiest(reads), self.problem.ram.read_ports), "pigeonhole")
 
     def _refuse_the_impossible(self) -> None:
         problem, ports = self.problem, self.problem.ram.write_ports

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.phases import TooManyPhases, counted_phases
 from rabbet.dialects.mem.banking.problem import FixedBanks, Group, Problem
 from rabbet.dialects.mem.banking.proof import find_collision, loads_of
@@ -36,7 +37,7 @@ def predict(problem: Problem, layout: Interleaved) -> Stalls:
 
 
 def unpadded(problem: Problem) -> Interleaved:
-    chip, element = problem.ram.fixed, -(-problem.word_bits // 8)
+    chip, element = problem.ram.fixed, ceil_div(problem.word_bits, 8)
     assert chip is not None
     if chip.word_bytes % element:
         raise RabbetError(f"elements of {element} bytes do not fit the banks' words of {chip.word_bytes}")

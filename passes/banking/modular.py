@@ -12,6 +12,7 @@ from itertools import islice
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.problem import Ints
 from rabbet.dialects.mem.banking.schemes import Modular, Term, strides_of
 from rabbet.passes.banking.integers import divisors, factorings
@@ -75,7 +76,7 @@ def enclosing_banks(sample: Sample) -> list[int]:
 def _along(sample: Sample, axis: int, mod: int) -> Ints:
     size = sample.shape[axis]
     powers = (1 << bit for bit in range(size.bit_length()))
-    blocks = {*SMALL_BLOCKS, -(-size // mod), *powers, *sample.distances[axis]}
+    blocks = {*SMALL_BLOCKS, ceil_div(size, mod), *powers, *sample.distances[axis]}
     alpha = [int(other == axis) for other in range(len(sample.shape))]
     rows = [[*alpha, block, mod] for block in sorted(blocks) if block and block * (mod - 1) < size]
     return np.array(rows, np.int64).reshape(-1, len(alpha) + 2)

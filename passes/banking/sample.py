@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, distinct
 from rabbet.passes.banking.budget import Budget
 
@@ -56,7 +57,7 @@ class Sample:
 
     @property
     def pigeonhole(self) -> int:
-        return max((-(-len(group.lanes) // ports) for group, ports in self.loads), default=1)
+        return max((ceil_div(len(group.lanes), ports) for group, ports in self.loads), default=1)
 
     @cached_property
     def distances(self) -> list[list[int]]:
@@ -124,7 +125,7 @@ class Sample:
             sizes, side = np.ones_like(pace), 1
             while math.prod(sizes.tolist()) < most and (sizes < group.trips)[pace > 0].any():
                 side += 1 + side // 8
-                sizes = np.where(pace > 0, np.minimum(group.trips, -(-side // pace.clip(min=1))), 1)
+                sizes = np.where(pace > 0, np.minimum(group.trips, ceil_div(side, pace.clip(min=1))), 1)
             patches.append(Cycles(group.indices(self.grid(sizes.tolist(), 2 * most)), ports))
         return patches
 

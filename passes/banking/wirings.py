@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.problem import Group, LaneId, Problem
 from rabbet.passes.banking.budget import Budget
 from rabbet.passes.banking.meetings import Meeting, Meetings
@@ -63,7 +64,7 @@ class Wirings:
 
     def least_copies(self) -> int:
         crowd = max((meetings.crowd() for meetings in self.meetings), default=1)
-        return max(-(-crowd // self.problem.ram.read_ports), -(-self.widest // self.capacity))
+        return max(ceil_div(crowd, self.problem.ram.read_ports), ceil_div(self.widest, self.capacity))
 
     def busiest(self, reads: Reads) -> int:
         """The most ports that these reads take in one cycle."""

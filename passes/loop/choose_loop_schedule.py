@@ -11,6 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.loop.arrays import dtype_named
 from rabbet.dialects.loop.expressions import Apply, Load, parts
 from rabbet.dialects.loop.ops import Family, ForOp, IfOp, KernelOp, kernels
@@ -88,7 +89,7 @@ class _Chooser:
             yield Bind(loop=max(counts, key=lambda name: self._busy(counts[name])))
 
     def _busy(self, count: int) -> float:
-        return count / math.ceil(count / self.cpu.cores)
+        return count / ceil_div(count, self.cpu.cores)
 
     def _bytes(self, array: str) -> int:
         return dtype_named(self.scope.arrays[array].type).itemsize
@@ -105,9 +106,9 @@ class _Chooser:
             yield Fuse(loop=inner)
         counts = {name: self.count[name] for name in outer}
         if self.cpu.cores > 1 and max(counts.values(), default=0) < self.cpu.cores:
-            share = math.ceil(length / self.cpu.cores / self.cpu.vector_bytes) * self.cpu.vector_bytes
+            share = round_up(ceil_div(length, self.cpu.cores), self.cpu.vector_bytes)
             yield Split(loop=inner, inner="lane", by=share, clip=True)
-            counts[inner], inner = math.ceil(length / share), "lane"
+            counts[inner], inner = ceil_div(length, share), "lane"
         yield from self._bind(**counts)
         yield Vectorize(loop=inner)
 
@@ -134,7 +135,7 @@ class _Chooser:
             outer, row, length = {}, "y", count["y"] * count["x"]
         pixels = max(min(pixels, length // cpu.cores), 1)
         outer[row] = length // pixels
-        shares_channels = self._busy(math.ceil(depth / channels)) > 1.3 * max(map(self._busy, outer.values()))
+        shares_channels = self._busy(ceil_div(depth, channels)) > 1.3 * max(map(self._busy, outer.values()))
         block = channels if shares_channels else block
         yield Split(loop=row, inner="pixel", by=pixels)
         if not shares_channels:
@@ -198,7 +199,7 @@ class _Chooser:
         yield Reorder(loop="column", inside="c")
         yield Reorder(loop="row", inside="c")
         blocks = {
-            name: math.ceil(count[name] / size)
+            name: ceil_div(count[name], size)
             for name, size in zip("yxc", (rows, columns, depth), strict=True)
         }
         yield from self._bind(**blocks)
@@ -225,14 +226,14 @@ class _Chooser:
         def cost(block: tuple[int, ...]) -> float:
             rows, columns = block
             blocks = (
-                math.ceil(count["y"] / rows),
-                math.ceil(count["x"] / columns),
-                math.ceil(count["c"] / depth),
+                ceil_div(count["y"], rows),
+                ceil_div(count["x"], columns),
+                ceil_div(count["c"], depth),
             )
             each = extent(1, rows) * extent(2, columns) + rows * columns * count["ky"] * count["kx"]
             return math.prod(blocks) * each / max(map(self._busy, blocks))
 
-        evens = ({math.ceil(count[name] / pieces) for pieces in range(1, count[name] + 1)} for name in "yx")
+        evens = ({ceil_div(count[name], pieces) for pieces in range(1, count[name] + 1)} for name in "yx")
         room = self.cpu.stack_bytes // (depth * self._bytes("input")) - 2 * count["ky"] * count["kx"]
         fitting = [
             block
@@ -246,7 +247,7 @@ class _Chooser:
         """A block of channels in lanes, inside the loops of the sum."""
         count = self.count
         sharing = self.cpu.cores if count["y"] * count["x"] < self.cpu.cores else 1
-        block = min(max(self.cpu.vector_bytes, 8), math.ceil(count["c"] / sharing))
+        block = min(max(self.cpu.vector_bytes, 8), ceil_div(count["c"], sharing))
         # Neighbouring pixels share each vector of weights, and their sums do not wait for each other.
         is_dense = "weights" in self.scope.arrays and not self.is_guarded
         is_dense = is_dense and not self._is_grouped() and self.cpu.cores == 1

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.ethosu import shram
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, Kernel, Npu
 from rabbet.dialects.npu.types import Array
@@ -18,7 +19,7 @@ _JOB_BYTES = 32
 class Blocks:
     def __init__(self, npu: Npu, kernel: Kernel) -> None:
         self._npu, self._kernel = npu, kernel
-        self._counts = [-(-size // step) for size, step in zip(kernel.shape, kernel.block, strict=True)]
+        self._counts = [ceil_div(size, step) for size, step in zip(kernel.shape, kernel.block, strict=True)]
         self.count = math.prod(self._counts)
 
     def output(self, block: int) -> Box:
@@ -33,7 +34,7 @@ class Blocks:
         if function.kind in DEPTH_MIXING:
             held = shram.input_block(self._npu, function, kernel.block, depth, kernel.part_kernel)[2]
             step = min(int(held), _JOB_BYTES * 8 // function.ifm.bits)
-        block, index = divmod(job, -(-depth // step))
+        block, index = divmod(job, ceil_div(depth, step))
         if block >= self.count:
             return None
         rows, columns, channels = (
@@ -74,5 +75,5 @@ class Blocks:
         stride, pad = function.stride[axis], self._kernel.pad[axis]
         start, stop = written[0] * stride - pad, written[-1] * stride + function.span(axis) - pad
         if function.upscale:
-            start, stop = start // 2, -(-stop // 2)
+            start, stop = start // 2, ceil_div(stop, 2)
         return range(max(start, 0), max(min(stop, size), 0))

@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.syntax import bits_of
 from rabbet.errors import RabbetError
 from rabbet.sim.interpreter import State, execute
@@ -52,7 +53,7 @@ _SIGNED: dict[type[Operation], Callable[..., Any]] = {
     arith.DivSIOp: _truncated,
     arith.RemSIOp: lambda a, b: a - b * _truncated(a, b),
     arith.FloorDivSIOp: operator.floordiv,
-    arith.CeilDivSIOp: lambda a, b: -(-a // b),
+    arith.CeilDivSIOp: lambda a, b: ceil_div(a, b),
     arith.AndIOp: operator.and_,
     arith.OrIOp: operator.or_,
     arith.XOrIOp: operator.xor,
@@ -75,7 +76,7 @@ def scalar_dtype(type: Attribute) -> np.dtype[Any]:
     if type.__class__ in _FLOATS:
         return np.dtype(_FLOATS[type.__class__])
     if isinstance(type, IndexType | IntegerType) and bits_of(type) <= 64:
-        return np.dtype(f"i{1 << (-(-bits_of(type) // 8) - 1).bit_length()}")
+        return np.dtype(f"i{1 << (ceil_div(bits_of(type), 8) - 1).bit_length()}")
     raise RabbetError(f"the interpreter cannot hold values of {type}")
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rabbet.dialects.boxes import Shape
+from rabbet.dialects.boxes import Shape, ceil_div, round_up
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.npu.elementwise import ElementwiseOp
@@ -75,8 +75,8 @@ class CLayer:
         )
         each = self.terms * slowdown / cpu.macs_per_cycle + 1 / cpu.elements_per_cycle
         # The cores share out whole pixels or blocks of channels, so a small tile leaves some idle.
-        shares = np.maximum(tiles[:, 0] * tiles[:, 1], -(-tiles[:, 2] // cpu.dot_block[1]))
-        cycles: Array = cpu.call_cycles + elements * each * (-(-shares // cpu.cores) * cpu.cores) / shares
+        shares = np.maximum(tiles[:, 0] * tiles[:, 1], ceil_div(tiles[:, 2], cpu.dot_block[1]))
+        cycles: Array = cpu.call_cycles + elements * each * round_up(shares, cpu.cores) / shares
         return cycles
 
     def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
@@ -107,8 +107,7 @@ class CLayer:
 
     def _passes(self, tiles: Array) -> Array:
         """How often a tile reads its weights: once for each block of pixels."""
-        passes: Array = -(-tiles[:, 0] * tiles[:, 1] // self.target.cpu.dot_block[0])
-        return passes
+        return ceil_div(tiles[:, 0] * tiles[:, 1], self.target.cpu.dot_block[0])
 
     def _traffic(self, tiles: Array, storages: Storages) -> dict[str, Array]:
         """The tile's share of each tensor, by device."""

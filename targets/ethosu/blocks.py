@@ -6,16 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.ethosu.operations import WEIGHTED, Function, Kind, Npu, Triple
-from rabbet.dialects.ethosu.shram import (
-    LARGEST_BLOCK,
-    OUTPUT_BANKS,
-    banks_needed,
-    ceil_div,
-    input_block,
-    multiple,
-    top_bank,
-)
+from rabbet.dialects.ethosu.shram import LARGEST_BLOCK, OUTPUT_BANKS, banks_needed, input_block, top_bank
 from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.types import Array
 
@@ -58,8 +51,8 @@ def block_choices(
         sizes, size = np.arange(LARGEST_BLOCK[axis] + 1), tiles[axis, :, None]
         unit = BRICK if axis == 2 else step
         # Of the sizes that need equally many blocks, only the smallest is worth a try.
-        smallest = multiple(ceil_div(size, ceil_div(size, np.maximum(sizes, 1))), unit) == sizes
-        allowed.append(smallest | (sizes == multiple(size, step)))
+        smallest = round_up(ceil_div(size, ceil_div(size, np.maximum(sizes, 1))), unit) == sizes
+        allowed.append(smallest | (sizes == round_up(size, step)))
         blocks = blocks[:, allowed[-1].any(0)[blocks[axis]]]
     for axis, table in enumerate(allowed):
         useful = useful & table[:, blocks[axis]]

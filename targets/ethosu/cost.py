@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.ethosu.hazards import LARGEST_BLOCKDEP
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, WEIGHTED, Function, Kind
-from rabbet.dialects.ethosu.shram import SUB_KERNEL, Sizes, ceil_div, input_block, multiple
+from rabbet.dialects.ethosu.shram import SUB_KERNEL, Sizes, input_block
 from rabbet.dialects.mem.buffers import BRICK
 from rabbet.targets.description import Device, Target
 
@@ -131,7 +132,7 @@ def _block_cycles(target: Target, job: Job, piece: Extent, ifm_depth: Sizes) -> 
     weight_load, wide = 4 * channels, f.wide_accumulator and wide_input and f.kind in WEIGHTED | {Kind.SUM}
     stall = (7 if wide else 3) if npu.macs == 32 else 3 if wide and npu.macs <= 128 else 2
 
-    total = 0
+    total: Sizes = 0
     for taps, count in _sub_kernels(f).items():
         repeats: Sizes = 1
         if f.kind == Kind.DEPTHWISE:
@@ -188,4 +189,4 @@ def _volume(shape: Extent) -> Sizes:
 
 
 def _stored(shape: Extent, bricks: bool) -> Sizes:
-    return shape[0] * shape[1] * (multiple(shape[2], BRICK) if bricks else shape[2])
+    return shape[0] * shape[1] * (round_up(shape[2], BRICK) if bricks else shape[2])

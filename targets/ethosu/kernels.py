@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rabbet.dialects.boxes import Box, Shape
+from rabbet.dialects.boxes import Box, Shape, ceil_div
 from rabbet.dialects.cascade.plan import Layout
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, FeatureMap, Function, Kernel, Span, Triple
 from rabbet.dialects.ethosu.shram import divide_banks
@@ -116,7 +116,7 @@ def _inside(view: View, axis: int, span: Range) -> Range:
     low, high = (
         (span[0] - origin, span[1] - origin) if step > 0 else (origin + 1 - span[1], origin + 1 - span[0])
     )
-    return max(-(-low // abs(step)), 0), min(-(-high // abs(step)), view.shape[axis])
+    return max(ceil_div(low, abs(step)), 0), min(ceil_div(high, abs(step)), view.shape[axis])
 
 
 def _feature_map(buffer: Placed, view: View, ranges: Sequence[Range]) -> FeatureMap:
@@ -127,7 +127,7 @@ def _feature_map(buffer: Placed, view: View, ranges: Sequence[Range]) -> Feature
         walked, step = view.axes[axis], view.steps[axis]
         held, stride = buffer.held[walked], buffer.strides[walked]
         place = (origin[walked] + view.start[walked] + start * step) % held
-        before_wrap = min(stop - start, -(-(held - place) // step) if step > 0 else place // -step + 1)
+        before_wrap = min(stop - start, ceil_div(held - place, step) if step > 0 else place // -step + 1)
         wrapped = (place + before_wrap * step) % held * stride if before_wrap < stop - start else None
         offsets.append((place // BRICK * stride if bricks and walked == 2 else place * stride, wrapped))
         sizes.append(before_wrap)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.boxes import Shape
+from rabbet.dialects.boxes import Shape, ceil_div
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.ethosu.hazards import LARGEST_BLOCKDEP
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, POOLS, Function, Kind, Triple
-from rabbet.dialects.ethosu.shram import LARGEST_BLOCK, Sizes, ceil_div, divide_banks, shares_table_banks
+from rabbet.dialects.ethosu.shram import LARGEST_BLOCK, Sizes, divide_banks, shares_table_banks
 from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.types import Array, dtype_of, shape_of
 from rabbet.targets.description import Target

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.ethosu.operations import Function, Kernel, Kind, Npu
-from rabbet.dialects.ethosu.shram import SUB_KERNEL, ceil_div, multiple
+from rabbet.dialects.ethosu.shram import SUB_KERNEL
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.targets.ethosu.codec import decode, encode, estimate_size
@@ -111,14 +112,14 @@ def _order_steps(npu: Npu, function: Function, values: Array, step: int, part_ke
         tap_group = 32 // function.ifm.bits
     else:
         inputs = step
-    outputs, inputs = multiple(outputs, output_group), multiple(inputs, input_group)
+    outputs, inputs = round_up(outputs, output_group), round_up(inputs, input_group)
     rows, columns = (SUB_KERNEL // dilation for dilation in function.dilation)
     pieces = []
     for y in range(0, height, rows):
         for x in range(0, width, columns):
             window = values[:, :, y : y + rows, x : x + columns]
             window = window.reshape(*window.shape[:2], -1, *window.shape[4:])
-            taps = multiple(window.shape[2], tap_group)
+            taps = round_up(window.shape[2], tap_group)
             padded = np.zeros((blocks, outputs, taps, steps, inputs), values.dtype)
             padded[tuple(map(slice, window.shape))] = window
             grouped = padded.reshape(

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from rabbet.dialects.boxes import Shape
+from rabbet.dialects.boxes import Shape, ceil_div
 from rabbet.dialects.mem.banking.schemes import (
     Index,
     Interleaved,
@@ -53,7 +53,7 @@ def is_flat(term: Term, shape: Shape) -> bool:
 
 def _tiled(shape: Shape, tile: Sequence[int], within: Offsets) -> Offsets:
     """Numbers the tiles, and gives each the same few words of every bank."""
-    tiles = [-(-size // side) for size, side in zip(shape, tile, strict=True)]
+    tiles = [ceil_div(size, side) for size, side in zip(shape, tile, strict=True)]
 
     def offset(index: Index) -> Value:
         number = row_major([value // side for value, side in zip(index, tile, strict=True)], tiles)
@@ -138,4 +138,4 @@ def _interleaved(scheme: Interleaved, shape: Shape) -> Offsets:
         address = scheme.address(index)
         return address // row * (word // element) + address % word // element
 
-    return Offsets(-(-scheme.size(shape) // row) * (word // element), offset)
+    return Offsets(ceil_div(scheme.size(shape), row) * (word // element), offset)

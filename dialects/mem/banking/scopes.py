@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineBinaryOpKind
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
 from rabbet.dialects.mem.banking.pieces import NeedsPieces
 from rabbet.dialects.mem.banking.problem import Loop
@@ -75,14 +76,14 @@ class Scope:
             raise NotAffine("has a step that is not a positive constant")
         length = stops[0] - starts[0]
         if len(starts) == len(stops) == 1 and not length.coefficients:
-            return Span(starts[0], step.constant, max(0, -(-length.constant // step.constant)), False)
+            return Span(starts[0], step.constant, max(0, ceil_div(length.constant, step.constant)), False)
         first = max(self.extremes(start)[0] for start in starts)
         stop = min(self.extremes(stop)[1] for stop in stops)
         moves = [
             value for start in starts for value in (start.constant - first, *start.coefficients.values())
         ]
         pace = math.gcd(step.constant, *moves)
-        return Span(Linear(first), pace, max(0, -(-(stop - first) // pace)), True)
+        return Span(Linear(first), pace, max(0, ceil_div(stop - first, pace)), True)
 
     def extremes(self, value: Linear) -> tuple[int, int]:
         travels = [move * (self.loops[name].trips - 1) for name, move in value.coefficients.items()]

@@ -8,6 +8,7 @@ import math
 import numpy as np
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.capacity import require_operators, require_size
 from rabbet.dialects.npu.movement import DepthToSpaceOp, PadOp
@@ -86,7 +87,7 @@ def split(node: Node) -> list[SSAValue]:
     node.ignore("num_outputs")
     x, axis, parts = node.input(), node.axis(node.attribute("axis", 0)), len(node.proto.output)
     indices = range(shape_of(x)[axis])
-    sizes = node.setting("split", 1) or [math.ceil(len(indices) / parts)] * parts
+    sizes = node.setting("split", 1) or [ceil_div(len(indices), parts)] * parts
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [node.slice(x, {axis: indices[start:stop]}) for start, stop in bounds]
 

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import divide_away
 from rabbet.dialects.npu.elementwise import MulOp, SubOp
 from rabbet.dialects.npu.fixed_point import ONE
@@ -102,7 +103,7 @@ def fit_exponentials(table: Array, classes: int) -> Fit | None:
             np.tile(np.clip((terms << SUM_BITS) + end, 0, ONE), (len(variants), 1)) for end in SAME_TERM
         )
         steps, divisors = wanted[cases], reciprocals(totals[cases], variants)
-        least, beyond = (-(-(2 * steps + side << QUOTIENT_BITS - 1) // divisors) for side in (-1, 1))
+        least, beyond = (ceil_div(2 * steps + side << QUOTIENT_BITS - 1, divisors) for side in (-1, 1))
         np.maximum.at(low.T, entries[cases], least.T)
         np.minimum.at(high.T, entries[cases], np.where(steps < 255, beyond - 1, ONE).T)
         return low, high

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
@@ -69,7 +70,7 @@ def _blend_phases(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> 
         return None
     positions = _positions(rows), _positions(columns)
     for axis in (2, 1):  # beyond the edge, TFLite reads the edge again
-        first, last = positions[axis - 1][0] // UNIT, -(-positions[axis - 1][-1] // UNIT)
+        first, last = positions[axis - 1][0] // UNIT, ceil_div(positions[axis - 1][-1], UNIT)
         codes = _gather(emit, codes, axis, np.clip(np.arange(first, last + 1), 0, shape_of(codes)[axis] - 1))
 
     def phase(image: SSAValue, axis: int, at: Array) -> tuple[SSAValue, Array]:

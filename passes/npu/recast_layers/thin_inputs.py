@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.ethosu.shram import ceil_div
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import UNIT, code_range
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of

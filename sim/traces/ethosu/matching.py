@@ -15,6 +15,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.ethosu.operations import WEIGHTED, Kernel, Kind
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_name
 from rabbet.dialects.npu.elementwise import AddOp, MaximumOp, MinimumOp, MulOp, SubOp, UnaryOp
@@ -185,7 +186,7 @@ class _Channels:
     def layers_of(self, streams: list[Array], kernel: Kernel) -> list[_Layer]:
         """Those with a run of channels like the kernel's. The first core has every `cores`-th of them."""
         cores, depth = len(streams), kernel.shape[2]
-        stored = streams[0][: -(-depth // cores) * SCALE_RECORD.itemsize].tobytes()
+        stored = streams[0][: ceil_div(depth, cores) * SCALE_RECORD.itemsize].tobytes()
         if stored not in self._known:
             records = np.frombuffer(stored, SCALE_RECORD, len(stored) // SCALE_RECORD.itemsize)
             biases = records["bias_high"].astype(np.int64) << 32 | records["bias_low"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_type_hints
 from msgspec.structs import astuple, replace
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.boxes import round_up
 from rabbet.dialects.ethosu import shram
 from rabbet.dialects.ethosu.operations import (
     WEIGHTED,
@@ -224,7 +225,7 @@ def _kernel(
     lowest = -(1 << bits - 1) * limits.signed
     function: dict[str, Any] = {"clamp": (lowest, lowest + (1 << bits) - 1)}
     height, width, depth = npu.micro_block
-    block = height, width, min(BRICK, shram.multiple(max(destination.shape[2], 1), depth))
+    block = height, width, min(BRICK, round_up(max(destination.shape[2], 1), depth))
     kernel: dict[str, Any] = {"shape": destination.shape, "block": block, "banks": Banks(0, 0)}
     if second:
         function["ifm2"] = element_of(second)

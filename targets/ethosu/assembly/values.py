@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import asdict
 
+from rabbet.dialects.boxes import round_up
 from rabbet.dialects.ethosu.operations import (
     CONSTANTS,
     FAST_SCRATCH,
@@ -96,7 +97,7 @@ class Tensor(Record, frozen=True):
     def feature_map(self) -> FeatureMap:
         (height, width, depth), size, bricks = self.shape, self.element_bytes, self.layout == "nhcwb16"
         if bricks:
-            dense = size * width * (depth + -depth % BRICK), size * BRICK, size * BRICK * width
+            dense = size * width * round_up(depth, BRICK), size * BRICK, size * BRICK * width
         else:
             dense = size * width * depth, size * depth, size
         left, right, columns = self.split or (height, height, width)

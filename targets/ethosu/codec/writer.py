@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rabbet.dialects.ethosu.shram import multiple
+from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.npu.types import Array
 from rabbet.targets.ethosu.codec.format import (
     ALPHABET_FIELDS,
@@ -129,7 +129,7 @@ class _Chunks:
         symbols[ends[1:] - 1] = quotients - more * leading
 
         symbol_counts = bounds[1:] - bounds[:-1]
-        self.chunk_counts = -(-symbol_counts // self.sizes)
+        self.chunk_counts = ceil_div(symbol_counts, self.sizes)
         self.slice_of_chunk = np.arange(len(counts)).repeat(self.chunk_counts)
         sizes = self.sizes[self.slice_of_chunk]
         firsts = _spread(bounds[:-1], self.chunk_counts, self.sizes)
@@ -187,7 +187,7 @@ def _spread(starts: Array, counts: Array, steps: Array | int) -> Array:
 
 def _finish(fields: list[Fields], bits: int) -> bytes:
     """Places the fields and pads with ones, of which the first three mark the end."""
-    size = multiple(bits + END.bit_length(), 8 * STREAM_ALIGNMENT)
+    size = round_up(bits + END.bit_length(), 8 * STREAM_ALIGNMENT)
     # Fields never share a bit, so a sum is an or, and one of under 53 bits is exact as a float.
     sums = np.zeros(size // 32)
     for positions, values in fields:
