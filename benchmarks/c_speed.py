@@ -16,7 +16,7 @@ from xdsl.context import Context
 import rabbet
 from rabbet.api.loading import load
 from rabbet.dialects.npu.types import shape_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.frontend.tflite import read_model
 from rabbet.lowering.loops_to_c import emit_c
 from rabbet.lowering.npu_to_c import NpuToC

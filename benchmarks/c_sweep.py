@@ -15,8 +15,8 @@ import numpy as np
 import rabbet
 from rabbet.api.loading import load
 from rabbet.dialects.npu.signature import functions
-from rabbet.dialects.npu.windows import WeightedOp
-from rabbet.passes.npu.rebuilding import returned, set_results
+from rabbet.dialects.npu.weighted import WeightedOp
+from rabbet.passes.preparation.ports import returned, set_results
 from rabbet.sim.check import InterpretedReference
 from rabbet.sim.samples import sample_runs
 from tests.support import tflite_cases

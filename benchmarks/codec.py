@@ -20,8 +20,8 @@ from typing import Any
 
 from ethosu import mlw_codec
 
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.operations import CONSTANTS, Kernel, Span, Transfer
-from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.frontend.tflite import read_model
 from rabbet.targets.ethosu.codec import decode, encode
 from rabbet.targets.ethosu.payload import unwrap

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, SSAValue
 
-from rabbet.dialects.npu.base import NpuOp, layer_location, require
+from rabbet.dialects.npu.base import NpuOp, layer_location
 from rabbet.dialects.npu.capacity import MOST_MOVES_IN_A_ROW, require_operators
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import MoveOp
+from rabbet.dialects.verifying import require
 
 
 @dataclass

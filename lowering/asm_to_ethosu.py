@@ -8,12 +8,13 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.isa import FORMATS, STOP, WORD_BYTES, from_words, to_words
 from rabbet.dialects.ethosu.operations import Kernel, Transfer
 from rabbet.dialects.ethosu.ops import CommandOp, KernelOp, Launch, StreamOp, TransferOp, WaitOp
-from rabbet.dialects.ethosu.registers import decode_stream
-from rabbet.dialects.npu.base import layer_location, require
+from rabbet.dialects.npu.base import layer_location
 from rabbet.dialects.npu.signature import model_module
+from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.targets.ethosu.assembly.listing import Listing
 

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from rabbet.dialects.ethosu import registers
+from rabbet.dialects.ethosu.encoding import encode, prologue
 from rabbet.dialects.ethosu.ops import CommandOp, InstructionOp, Launch, StreamOp, WaitOp, streams
 from rabbet.errors import RabbetError
 
@@ -32,13 +32,13 @@ class EthosuToRegisters(ModulePass):
 def _lower(stream: StreamOp) -> None:
     npu, block = stream.npu.data, stream.region.block
     ops = [op for op in block.ops if isinstance(op, InstructionOp)]
-    encoded = [registers.encode(npu, op.instruction.data) for op in ops]
+    encoded = [encode(npu, op.instruction.data) for op in ops]
     writes = [values for values, _ in encoded]
     for index in reversed(range(len(ops) - 1)):
         if isinstance(ops[index], WaitOp):
             writes[index], writes[index + 1] = writes[index + 1], {}
     if writes:
-        writes[0] = registers.prologue(npu) | writes[0]
+        writes[0] = prologue(npu) | writes[0]
     for op, values, (_, command) in zip(ops, writes, encoded, strict=True):
         lowered = CommandOp(Launch(command, tuple(values.items())))
         lowered.location = op.location

@@ -10,9 +10,10 @@ from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.loop.ops import kernels
 from rabbet.lowering.mem_to_loops import MemToLoops
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu, Stage, found_in
+from rabbet.passes.cascade.form_c_layers import FormCLayers
 from rabbet.passes.loop.apply_loop_schedule import ApplyLoopSchedule
 from rabbet.passes.loop.choose_loop_schedule import ChooseLoopSchedule
-from rabbet.passes.npu.legalize_c import FormCLayers, LegalizeC
+from rabbet.passes.npu.legalize_c import LegalizeC
 from rabbet.targets.description import load_target, target_of
 
 

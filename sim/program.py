@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from rabbet.dialects.cascade.plan import Memory as Role
+from rabbet.dialects.ethosu.decoding import Located
 from rabbet.dialects.ethosu.operations import FAST_SCRATCH, SCRATCH, Npu
-from rabbet.dialects.ethosu.registers import Located
 from rabbet.dialects.npu.recipe import RECIPE_METADATA, Recipe
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError

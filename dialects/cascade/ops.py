@@ -22,8 +22,9 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, PlanAttr
 from rabbet.dialects.nominal import Nominal
-from rabbet.dialects.npu.base import NpuOp, require
+from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.types import shape_of
+from rabbet.dialects.verifying import require
 
 
 @irdl_op_definition

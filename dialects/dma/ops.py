@@ -22,8 +22,8 @@ from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.mem.buffers import BufferType, type_of
 from rabbet.dialects.mem.ops import Access, AccessOp, DefineOp, Tile, TileAttr, owner_of, require_inside
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.verifying import require
 
 
 @irdl_attr_definition

@@ -23,13 +23,13 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.isa import FORMATS, STOP, Command, to_words
 from rabbet.dialects.ethosu.operations import Instruction, Kernel, Npu, Transfer, Wait
-from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.dialects.ethosu.rules import verify_stream
 from rabbet.dialects.mem.buffers import BufferType
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.record import RecordAttr, parse_plain, print_plain
+from rabbet.dialects.verifying import require
 
 
 @irdl_attr_definition

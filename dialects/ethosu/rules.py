@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import ceil_div
-from rabbet.dialects.ethosu import footprints, registers, shram
+from rabbet.dialects.ethosu import footprints, shram
+from rabbet.dialects.ethosu.encoding import encode
 from rabbet.dialects.ethosu.hazards import Accesses, Pipeline
 from rabbet.dialects.ethosu.operations import SHRAM, Instruction, Kernel, Npu, Transfer, Wait
 from rabbet.dialects.ethosu.partition import partition_of
 from rabbet.dialects.mem.buffers import ALIGNMENT
-from rabbet.dialects.npu.base import require
+from rabbet.dialects.verifying import require
 
 
 def verify_stream(npu: Npu, instructions: Sequence[Instruction], synchronized: bool) -> None:
@@ -37,7 +38,7 @@ class _Checker:
         """Table slots that a kernel has used as working memory since they were loaded."""
 
     def verify_alone(self, instruction: Instruction) -> None:
-        registers.encode(self.npu, instruction)
+        encode(self.npu, instruction)
         if isinstance(instruction, Transfer):
             _verify_transfer(self.npu, instruction)
         elif isinstance(kernel := instruction, Kernel):

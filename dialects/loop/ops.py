@@ -26,8 +26,9 @@ from rabbet.dialects.loop.expressions import Expr, Index, Load, Operand, express
 from rabbet.dialects.loop.schedule import ScheduleAttr
 from rabbet.dialects.loop.syntax import Speller, parse
 from rabbet.dialects.mem.buffers import BufferType
-from rabbet.dialects.npu.base import Ints, array_of, dense, ints, require
+from rabbet.dialects.npu.base import Ints, array_of, dense, ints
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.verifying import require
 
 
 @irdl_attr_definition

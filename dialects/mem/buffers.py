@@ -12,9 +12,9 @@ from xdsl.printer import Printer
 
 from rabbet.dialects.boxes import Shape, round_up
 from rabbet.dialects.cascade.plan import Layout, Memory
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.npu.types import dtype_of, shape_of
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 BRICK = 16
 ALIGNMENT = 16

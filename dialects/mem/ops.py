@@ -27,10 +27,11 @@ from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT, BRICK, BufferType, Storage, buffer_type, type_of
 from rabbet.dialects.nominal import Nominal
-from rabbet.dialects.npu.base import Ints, dense, ints, require
+from rabbet.dialects.npu.base import Ints, dense, ints
 from rabbet.dialects.npu.signature import Port, PortAttr
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class StorageOp(IRDLOperation, metaclass=Nominal):

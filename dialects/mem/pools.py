@@ -13,8 +13,8 @@ from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.liveness import Lifetime, Touch, separations_of, touched_bytes
 from rabbet.dialects.mem.ops import AccessOp, AllocOp, DefineOp, InputOp, StorageOp, owner_of
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class Pool(Record, frozen=True):

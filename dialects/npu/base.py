@@ -23,6 +23,7 @@ from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
+    operand_def,
     prop_def,
     result_def,
     traits_def,
@@ -32,8 +33,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
 from rabbet.dialects.nominal import Nominal
-from rabbet.dialects.npu.arithmetic import Rounding as Rounding
-from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
+from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range, value_range
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.types import (
     Array,
@@ -46,6 +46,7 @@ from rabbet.dialects.npu.types import (
     tensor_type,
 )
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 Ints = DenseArrayBase[I64]
 OUTPUT = " (`output` `` $output^)?"
@@ -55,11 +56,6 @@ TYPES = " attr-dict `:` functional-type(operands, results)"
 
 def ints(values: Sequence[int]) -> Ints:
     return DenseArrayBase.from_list(i64, [int(value) for value in values])
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise VerifyException(message)
 
 
 def require_rank(value: SSAValue, rank: int, role: str) -> None:
@@ -228,6 +224,31 @@ class ArithmeticOp(NpuOp):
         require(count in (1, channels), f"{count} multipliers do not match {channels} channels")
         require(min(multipliers) >= -(2**31) and max(multipliers) < 2**32, "a multiplier must fit 32 bits")
         require(min(shifts) >= 0 and max(shifts) <= 63, "a shift must be from 0 to 63")
+
+
+class PairOp(ArithmeticOp):
+    """Arithmetic on two tensors."""
+
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
+
+    assembly_format = "operands" + OUTPUT + TYPES
+
+    def __init__(
+        self, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output | None = None
+    ) -> None:
+        super().__init__(
+            operands=[lhs, rhs],
+            result_types=[tensor_type(self.combined_shape(shape_of(lhs), shape_of(rhs)), element)],
+            properties={"output": OutputAttr(output or Output())},
+        )
+
+    @staticmethod
+    def combined_shape(lhs: Shape, rhs: Shape) -> Shape:
+        raise NotImplementedError
+
+    def result_shape(self) -> Shape:
+        return self.combined_shape(shape_of(self.lhs), shape_of(self.rhs))
 
 
 def dense(array: Array) -> DenseIntOrFPElementsAttr:

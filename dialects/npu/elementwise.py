@@ -19,7 +19,7 @@ from rabbet.dialects.npu.base import (
     NpuOp,
     Output,
     OutputAttr,
-    require,
+    PairOp,
     require_one_element_type,
     require_rank,
 )
@@ -27,6 +27,7 @@ from rabbet.dialects.npu.curves import Activation as Activation
 from rabbet.dialects.npu.curves import Curve as Curve
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of, tensor_type
 from rabbet.dialects.record import RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class ElementwiseOp(NpuOp):
@@ -60,32 +61,19 @@ class ElementwiseArithmeticOp(ElementwiseOp, ArithmeticOp):
         return self.evaluate(*operands)[slices(box)]  # what differs by channel needs every channel in place
 
 
-class BinaryOp(ElementwiseArithmeticOp):
-    lhs = operand_def(TensorType)
-    rhs = operand_def(TensorType)
-    assembly_format = "operands" + OUTPUT + TYPES
-
-    def __init__(
-        self, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output | None = None
-    ) -> None:
-        super().__init__(
-            operands=[lhs, rhs],
-            result_types=[tensor_type(np.broadcast_shapes(shape_of(lhs), shape_of(rhs)), element)],
-            properties={"output": OutputAttr(output or Output())},
-        )
+class BinaryOp(ElementwiseArithmeticOp, PairOp):
+    @staticmethod
+    def combined_shape(lhs: Shape, rhs: Shape) -> Shape:
+        return np.broadcast_shapes(lhs, rhs)
 
     def scales(self) -> tuple[float, float, float]:
         """Of `lhs`, `rhs` and the result."""
-        return (
-            quantization_of(self.lhs).scale,
-            quantization_of(self.rhs).scale,
-            quantization_of(self.result).scale,
-        )
+        lhs, rhs, result = (quantization_of(value).scale for value in (self.lhs, self.rhs, self.result))
+        return lhs, rhs, result
 
     def centered(self, operands: Sequence[Array]) -> tuple[Array, Array]:
-        return centered(operands[0], quantization_of(self.lhs)), centered(
-            operands[1], quantization_of(self.rhs)
-        )
+        lhs, rhs = operands
+        return centered(lhs, quantization_of(self.lhs)), centered(rhs, quantization_of(self.rhs))
 
 
 class AligningOp(BinaryOp):

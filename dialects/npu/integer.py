@@ -9,7 +9,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
 from rabbet.dialects.npu.arithmetic import Rounding, saturate, shift_right
-from rabbet.dialects.npu.base import TYPES, NpuOp, require
+from rabbet.dialects.npu.base import TYPES, NpuOp
 from rabbet.dialects.npu.elementwise import ElementwiseOp, UnaryOp
 from rabbet.dialects.npu.fixed_point import leading_zeros
 from rabbet.dialects.npu.interpolation import interpolate
@@ -22,6 +22,7 @@ from rabbet.dialects.npu.types import (
     shape_of,
     tensor_type,
 )
+from rabbet.dialects.verifying import require
 
 
 class ShiftOp(ElementwiseOp):

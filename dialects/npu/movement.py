@@ -11,12 +11,13 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
-from rabbet.dialects.npu.base import TYPES, Ints, NpuOp, ints, require, require_one_element_type, require_rank
+from rabbet.dialects.npu.base import TYPES, Ints, NpuOp, ints, require_one_element_type, require_rank
 from rabbet.dialects.npu.sampling import Resampling as Resampling
 from rabbet.dialects.npu.sampling import Sampling as Sampling
 from rabbet.dialects.npu.sampling import Taps
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, shape_of, tensor_type
 from rabbet.dialects.record import RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class MoveOp(NpuOp):

@@ -10,9 +10,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, var_operand_def
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu.base import TYPES, NpuOp, require
+from rabbet.dialects.npu.base import TYPES, NpuOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of, tensor_type
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 Option = bool | int | float | str | tuple[int | float, ...]
 

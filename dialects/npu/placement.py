@@ -10,9 +10,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from rabbet.dialects.boxes import Reach, Shape
-from rabbet.dialects.npu.base import TYPES, NpuOp, require
+from rabbet.dialects.npu.base import TYPES, NpuOp
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of, tensor_type
+from rabbet.dialects.verifying import require
 
 
 @irdl_op_definition

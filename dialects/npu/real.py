@@ -9,10 +9,11 @@ from xdsl.dialects.builtin import TensorType, f32
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
 
-from rabbet.dialects.npu.base import TYPES, require
+from rabbet.dialects.npu.base import TYPES
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.types import Array, element_of, is_float, shape_of, tensor_type
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class RealOp(ElementwiseOp):

@@ -22,7 +22,6 @@ from rabbet.dialects.npu.base import (
     Output,
     OutputAttr,
     ints,
-    require,
     require_one_element_type,
 )
 from rabbet.dialects.npu.softmax import softmax
@@ -36,6 +35,7 @@ from rabbet.dialects.npu.types import (
     shape_of,
     tensor_type,
 )
+from rabbet.dialects.verifying import require
 
 
 class ReduceOp(ArithmeticOp):

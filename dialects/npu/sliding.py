@@ -8,10 +8,10 @@ import numpy as np
 from xdsl.irdl import irdl_attr_definition
 
 from rabbet.dialects.boxes import Box, Reach, Shape
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.npu.capacity import MOST_WINDOW, require_size
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.record import Record, RecordAttr
+from rabbet.dialects.verifying import require
 
 
 class Window(Record, frozen=True):

@@ -15,7 +15,7 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, Activation, AddOp, BinaryOp, ConvertOp, Curve, MulOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, shape_of
-from rabbet.dialects.npu.windows import FullyConnectedOp
+from rabbet.dialects.npu.weighted import FullyConnectedOp
 from rabbet.errors import RabbetError
 from rabbet.frontend.appender import Appender
 

@@ -16,10 +16,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu.base import require
 from rabbet.dialects.npu.capacity import MOST_AXES, require_size
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import Array, plain_type, quantized, tensor_type
+from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.frontend.appender import Appender
 from rabbet.frontend.onnx.builder import STORABLE, Builder, Tensor, Unsupported, refuse_unless

@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from rabbet.dialects.npu.base import ConstOp, require
+from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, plain_type, shape_of
+from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.frontend.plugins import with_plugins
 from rabbet.frontend.tflite import arithmetic, movement, recurrent, windows  # noqa: F401 (they fill IMPORTERS)

@@ -8,10 +8,11 @@ import numpy as np
 import tflite
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.base import ConstOp, require, require_rank
+from rabbet.dialects.npu.base import ConstOp, require_rank
 from rabbet.dialects.npu.movement import DepthToSpaceOp, PadOp, ResizeOp, TransposeOp
 from rabbet.dialects.npu.sampling import Resampling, Sampling
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, shape_of
+from rabbet.dialects.verifying import require
 from rabbet.frontend.tflite.node import Node, Unmodelled, axis_of, imports
 
 

@@ -12,11 +12,12 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.arithmetic import UNIT, quantize
-from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, constant_of, require
+from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, constant_of
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, shape_of
+from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.frontend.appender import Appender
 from rabbet.frontend.tflite.model import ABSENT, Model, Operator, Tensor

@@ -10,18 +10,12 @@ import tflite
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
-from rabbet.dialects.npu.base import ConstOp, Output, require, require_rank
+from rabbet.dialects.npu.base import ConstOp, Output, require_rank
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, MulOp
-from rabbet.dialects.npu.types import (
-    Array,
-    element_of,
-    is_float,
-    quantization_of,
-    quantized,
-    shape_of,
-)
-from rabbet.dialects.npu.windows import FullyConnectedOp
+from rabbet.dialects.npu.types import Array, element_of, is_float, quantization_of, quantized, shape_of
+from rabbet.dialects.npu.weighted import FullyConnectedOp
+from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.model import Operator
 from rabbet.frontend.tflite.node import Node, imports

@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu import windows
-from rabbet.dialects.npu.base import require, require_rank
+from rabbet.dialects.npu.base import require_rank
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import TransposeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.sliding import Window, same_padding
 from rabbet.dialects.npu.types import dtype_of, is_float, plain_type, quantization_of, shape_of
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, FullyConnectedOp, TransposedConvOp
+from rabbet.dialects.verifying import require
 from rabbet.frontend.tflite.node import Node, Unmodelled, imports
 
 
@@ -60,7 +63,7 @@ def _bias(node: Node, position: int, x: SSAValue, channels: int) -> SSAValue:
 def convolution(node: Node) -> SSAValue:
     x = node.input()
     weights = _weights(node, x, 4)
-    kind, axis = (windows.ConvOp, 0) if node.operator.builtin == "CONV_2D" else (windows.DepthwiseOp, 3)
+    kind, axis = (ConvOp, 0) if node.operator.builtin == "CONV_2D" else (DepthwiseOp, 3)
     bias = _bias(node, 2, x, shape_of(weights)[axis])
     window = _window(node, shape_of(weights)[1:3], shape_of(x))
     if stated := node.option("DepthMultiplier"):
@@ -82,12 +85,12 @@ def transposed_convolution(node: Node) -> SSAValue:
         bias = node.filled(shape_of(bias), node.constant(3) if node.has_input(3) else 0, plain_type(np.int64))
     # The padding before is that of the forward convolution, and the result's shape decides the rest.
     window = _window(node, shape_of(weights)[1:3], shape)
-    reached = windows.TransposedConvOp.convolved_shape(shape_of(x), window, 0)
+    reached = TransposedConvOp.convolved_shape(shape_of(x), window, 0)
     top, left, bottom, right = window.pad
     window = replace(window, pad=(top, left, bottom + reached[1] - shape[1], right + reached[2] - shape[2]))
     is_read = all(window.pad[2 + axis] < window.span(axis) for axis in range(2))
     require(is_read, f"a result of {list(shape)} is too small for its input and strides")
-    return node.add(windows.TransposedConvOp(x, weights, bias, window, node.element, node.fused_activation()))
+    return node.add(TransposedConvOp(x, weights, bias, window, node.element, node.fused_activation()))
 
 
 @imports("FULLY_CONNECTED")
@@ -100,7 +103,7 @@ def fully_connected(node: Node) -> SSAValue:
     rows = shape[:-1] if shape[-1:] == (channels,) else (math.prod(shape) // channels,)
     x = node.reshape(x, (*rows, depth))
     bias = _bias(node, 2, x, channels)
-    return node.add(windows.FullyConnectedOp(x, weights, bias, node.element, node.fused_activation()))
+    return node.add(FullyConnectedOp(x, weights, bias, node.element, node.fused_activation()))
 
 
 @imports("BATCH_MATMUL")
@@ -115,12 +118,12 @@ def batch_matmul(node: Node) -> SSAValue:
         else operand
         for operand, flag in zip(operands, ("AdjX", "AdjY"), strict=True)
     )
-    return node.add(windows.MatMulOp(lhs, rhs, node.element))
+    return node.add(MatMulOp(lhs, rhs, node.element))
 
 
 @imports("MAX_POOL_2D", "AVERAGE_POOL_2D")
 def pool(node: Node) -> SSAValue:
     x = node.input()
-    kind = windows.MaxPoolOp if node.operator.builtin == "MAX_POOL_2D" else windows.AvgPoolOp
+    kind = MaxPoolOp if node.operator.builtin == "MAX_POOL_2D" else AvgPoolOp
     window = _window(node, (node.option("FilterHeight"), node.option("FilterWidth")), shape_of(x))
     return node.add(kind(x, window, node.fused_activation()))

@@ -12,18 +12,11 @@ from rabbet.dialects.loop.arrays import Declared, Place, Type, type_named
 from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index, load
 from rabbet.dialects.loop.ops import Family
 from rabbet.dialects.npu.arithmetic import value_range
+from rabbet.dialects.npu.matmul import MatMulOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.sliding import Window
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
-from rabbet.dialects.npu.windows import (
-    AvgPoolOp,
-    ConvolutionOp,
-    ConvOp,
-    DepthwiseOp,
-    MatMulOp,
-    MaxPoolOp,
-    TransposedConvOp,
-    WeightedOp,
-)
+from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, WeightedOp
 from rabbet.lowering.mem_to_loops.nest import Nest, build
 from rabbet.lowering.mem_to_loops.outputs import clamp_codes, finish, reach_of
 from rabbet.targets.c.filters import Filters

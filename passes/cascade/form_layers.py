@@ -16,6 +16,7 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.cascade.ops import LayerOp, YieldOp
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_location, layer_name
 from rabbet.dialects.npu.elementwise import ConvertOp
+from rabbet.dialects.npu.maps import as_map
 from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
 from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.signature import input_ports, output_ports
@@ -23,7 +24,6 @@ from rabbet.dialects.npu.types import dtype_of, element_of, is_float, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.micro import why_not
 from rabbet.passes.levels import tensor_functions
-from rabbet.passes.npu.legalize_ethosu.movement import as_map
 from rabbet.passes.npu.rebuilding import users
 from rabbet.targets.ethosu.fusion import Fused, cpu_reason, fuse
 from rabbet.targets.ethosu.limits import ERROR_STEPS

@@ -16,7 +16,7 @@ from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.softmax import difference_scaling_16
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 
 ACCUMULATOR_BITS = {1: 32, 2: 40}

@@ -1,4 +1,4 @@
-"""Brings operators to the shape 1xHxWxC, which the scheduler can tile, and makes a layer of each."""
+"""Brings operators to the shape 1xHxWxC, which the scheduler can tile."""
 
 from __future__ import annotations
 
@@ -19,17 +19,15 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.base import NpuOp, ints
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.maps import around, as_map, is_map
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.reductions import ReduceOp, SoftmaxOp
 from rabbet.dialects.npu.types import quantization_of, shape_of
-from rabbet.dialects.npu.windows import FullyConnectedOp, MatMulOp, WeightedOp
-from rabbet.passes.cascade.form_layers import FormLayers, with_constants
+from rabbet.dialects.npu.weighted import FullyConnectedOp
 from rabbet.passes.npu.canonicalize_npu.movement import DropIdleMove, MergeReshapes
-from rabbet.passes.npu.legalize_ethosu.movement import around, as_map
 from rabbet.passes.npu.rebuilding import emit, rebuilt, reshaped
 from rabbet.passes.rewriting import apply_patterns
-from rabbet.targets.ethosu.fusion import Fused
-from rabbet.targets.ethosu.limits import is_map
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,6 @@ class LegalizeC(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, _ToMaps(), repeat=False)
         apply_patterns(op, MergeReshapes(), DropIdleMove())
-
-
-@dataclass(frozen=True)
-class FormCLayers(FormLayers):
-    """Wraps each operator in a `cascade.layer`. One that is not 1xHxWxC is marked to run whole."""
-
-    name = "form-c-layers"
-
-    def gather(self, last: NpuOp) -> tuple[Fused, str | None]:
-        operands = range(len(last.operands))
-        scalars = [at for at in operands if math.prod(shape_of(last.operands[at])) == 1]
-        fused = with_constants(last, operands[1:] if isinstance(last, WeightedOp | LookupOp) else scalars)
-        tensors = [last.result, *(last.operands[at] for at in operands if at not in fused.inner)]
-        if odd := [shape for shape in map(shape_of, tensors) if not is_map(shape)]:
-            return with_constants(last, operands), f"only 1xHxWxC tensors are tiled, not {list(odd[0])}"
-        return fused, None
 
 
 class _Mapped(NamedTuple):

@@ -18,8 +18,9 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from rabbet.dialects.npu.base import ConstOp, constant_of
+from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of
-from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, MaxPoolOp, WindowAttr
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, WindowAttr
 from rabbet.passes.applied import note_applied
 from rabbet.passes.npu.prune_channels.flow import has_known_weights, weight_table
 from rabbet.passes.npu.rebuilding import emit, rebuilt

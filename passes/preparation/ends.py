@@ -32,8 +32,9 @@ from rabbet.dialects.npu.types import (
     tensor_type,
 )
 from rabbet.errors import RabbetError
-from rabbet.passes.npu.rebuilding import emit, rebuilt, returned, set_results, trace_back, users
+from rabbet.passes.npu.rebuilding import emit, rebuilt, trace_back, users
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, convert, is_quantize
+from rabbet.passes.preparation.ports import returned, set_results
 from rabbet.passes.preparation.solve_layout.regions import takes_any_layout
 from rabbet.passes.rewriting import apply_patterns
 

@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
 from rabbet.dialects.npu.types import Array, is_float, quantized, shape_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.passes.npu.rebuilding import axis_after, rebuilt, trace_back
 from rabbet.passes.preparation.stored_constants import MoveConstant, Stored
 from rabbet.passes.rewriting import apply_patterns

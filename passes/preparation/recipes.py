@@ -16,10 +16,10 @@ from rabbet.dialects.names import record_names
 from rabbet.dialects.npu.base import ArithmeticOp, layer_name
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.dialects.npu.types import is_float
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
-from rabbet.frontend.tflite_edits import import_edited
+from rabbet.frontend.tflite.edits import import_edited
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 
 

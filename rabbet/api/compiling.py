@@ -17,8 +17,8 @@ from xdsl.printer import Printer
 from rabbet.api.loading import Loaded, Model, ModelOptions, TargetChoice, load
 from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.ops import streams
-from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import DefineOp, StorageOp
 from rabbet.dialects.npu.base import layer_name

@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.decoding import Located, decode_stream
 from rabbet.dialects.ethosu.operations import SHRAM, Instruction, Kernel, Npu, Transfer, Wait
-from rabbet.dialects.ethosu.registers import Located, decode_stream
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.sim.ethosu.execution import KernelRun, Parameters

@@ -21,10 +21,10 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.onnx import import_onnx
 from rabbet.frontend.onnx.graph import needed_nodes, node_name, runtime_inputs
 from rabbet.frontend.onnx.qoperator import expand_qoperator
-from rabbet.passes.npu.rebuilding import returned
 from rabbet.passes.preparation.fold_qdq.conversions import only_selects
 from rabbet.passes.preparation.normalize_codes import normal_form
 from rabbet.passes.preparation.onnx_pipeline import ONNX_PASSES
+from rabbet.passes.preparation.ports import returned
 from rabbet.passes.preparation.recipes import apply_passes
 from rabbet.sim.check import Comparison, Run, compare
 from rabbet.sim.interpreter import interpret

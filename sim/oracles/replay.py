@@ -11,7 +11,7 @@ from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
 from rabbet.dialects.npu.types import dtype_of, shape_of
 from rabbet.errors import RabbetError
-from rabbet.passes.npu.rebuilding import returned
+from rabbet.passes.preparation.ports import returned
 from rabbet.passes.preparation.recipes import replay
 from rabbet.sim.check import Comparison, InterpretedReference, Run, compare_runs
 from rabbet.sim.tensors import Runnable

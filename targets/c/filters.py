@@ -9,7 +9,7 @@ import numpy as np
 from rabbet.dialects.npu.arithmetic import centered, code_range
 from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of
-from rabbet.dialects.npu.windows import ConvOp, FullyConnectedOp, TransposedConvOp, WeightedOp
+from rabbet.dialects.npu.weighted import ConvOp, FullyConnectedOp, TransposedConvOp, WeightedOp
 from rabbet.targets.c.rescaling import ROOM_32, Rescaling, narrowest
 from rabbet.targets.description import Processor
 

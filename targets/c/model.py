@@ -14,8 +14,9 @@ from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.matmul import MatMulOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, shape_of
-from rabbet.dialects.npu.windows import MatMulOp, PoolOp
 from rabbet.targets.c.filters import Filters
 from rabbet.targets.description import Target
 from rabbet.targets.model import Blob, Prices, Storages, Work

@@ -132,11 +132,12 @@ def _block_cycles(target: Target, job: Job, piece: Extent, ifm_depth: Sizes) -> 
     weight_load, wide = 4 * channels, f.wide_accumulator and wide_input and f.kind in WEIGHTED | {Kind.SUM}
     stall = (7 if wide else 3) if npu.macs == 32 else 3 if wide and npu.macs <= 128 else 2
 
-    total: Sizes = 0
+    total = 0
     for taps, count in _sub_kernels(f).items():
         repeats: Sizes = 1
         if f.kind == Kind.DEPTHWISE:
-            steps, step = ceil_div(taps, 4), np.maximum(weight_load, 4 * area * (1 + wide_input))
+            steps: Sizes = ceil_div(taps, 4)
+            step = np.maximum(weight_load, 4 * area * (1 + wide_input))
         elif f.kind in DEPTH_MIXING:
             steps = np.where(job.part_kernel, ceil_div(taps, 2 if wide_input else 4), taps)
             repeats = np.where(job.part_kernel, ceil_div(ifm_depth, 8), 1)

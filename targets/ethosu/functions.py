@@ -23,9 +23,10 @@ from rabbet.dialects.npu.elementwise import (
     SubOp,
 )
 from rabbet.dialects.npu.integer import LeadingZerosOp, ShiftLeftOp, ShiftOp, ShiftRightOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp, PoolOp
 from rabbet.dialects.npu.reductions import SummingOp
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import AvgPoolOp, ConvOp, DepthwiseOp, MaxPoolOp, PoolOp
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp
 
 KINDS: dict[type[NpuOp], Kind] = {
     ConvOp: Kind.CONV,

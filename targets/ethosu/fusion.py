@@ -14,8 +14,9 @@ from rabbet.dialects.npu.elementwise import ChoosingOp, ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import dtype_of, quantization_of
-from rabbet.dialects.npu.windows import ConvolutionOp, PoolOp
+from rabbet.dialects.npu.weighted import ConvolutionOp
 from rabbet.targets.ethosu.functions import only_shifts, scalar_of
 from rabbet.targets.ethosu.limits import CPU_REASON, KERNEL_LIMITS, complaint
 from rabbet.targets.ethosu.preconditions import PRECONDITIONS

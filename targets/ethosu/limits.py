@@ -20,19 +20,13 @@ from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, BinaryOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp, ShiftOp, ZeroExtendOp
 from rabbet.dialects.npu.interpolation import STEEPEST, steepest
+from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, PoolOp
 from rabbet.dialects.npu.reductions import MeanOp, ReduceOp, SummingOp, SumOp
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import (
-    AvgPoolOp,
-    ConvolutionOp,
-    ConvOp,
-    DepthwiseOp,
-    PoolOp,
-    WeightedOp,
-    Window,
-)
+from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, WeightedOp, Window
 from rabbet.targets.ethosu.functions import KINDS, is_unit
 
 CPU_REASON = "npu.cpu"
@@ -105,11 +99,6 @@ def limit(
 def feature_maps(op: NpuOp) -> list[SSAValue]:
     """The operands and the result, less weights, biases and tables."""
     return [*op.operands[: 1 if isinstance(op, WeightedOp | LookupOp) else None], op.result]
-
-
-def is_map(shape: tuple[int, ...]) -> bool:
-    """Whether a shape is the hardware's 1xHxWxC."""
-    return len(shape) == 4 and shape[0] == 1
 
 
 def overhang(op: ConvolutionOp | PoolOp, axis: int) -> tuple[int, int]:

@@ -9,17 +9,13 @@ import numpy as np
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp
 from rabbet.dialects.npu.elementwise import BinaryOp, ConvertOp
 from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.opaque import OpaqueOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ArgMaxOp, ExtremeOp, SoftmaxOp, SummingOp
 from rabbet.dialects.npu.softmax import SUM_BITS
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import (
-    ConvolutionOp,
-    FullyConnectedOp,
-    MatMulOp,
-    PoolOp,
-    WeightedOp,
-)
+from rabbet.dialects.npu.weighted import ConvolutionOp, FullyConnectedOp, WeightedOp
 from rabbet.targets.ethosu.limits import Limit, feature_maps, first, largest_distance, limit
 
 STORAGES = frozenset(map(np.dtype, ("int8", "uint8", "int16", "int32")))

@@ -25,8 +25,9 @@ from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import ConvolutionOp, DepthwiseOp, PoolOp
+from rabbet.dialects.npu.weighted import ConvolutionOp, DepthwiseOp
 from rabbet.targets.ethosu.functions import copy_function, element, function_of, only_shifts, swaps_operands
 from rabbet.targets.ethosu.limits import LONGEST_AXIS
 from rabbet.targets.ethosu.parts import Part, Selection, Source, View, Weights

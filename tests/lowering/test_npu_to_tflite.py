@@ -12,6 +12,7 @@ from rabbet.dialects.npu.base import ConstOp, Output, layer_location
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, ConvertOp, MulOp, SquaredDifferenceOp
 from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.sampling import Resampling, Sampling
 from rabbet.dialects.npu.types import (
@@ -23,7 +24,7 @@ from rabbet.dialects.npu.types import (
     shape_of,
     tensor_type,
 )
-from rabbet.dialects.npu.windows import AvgPoolOp, ConvOp, DepthwiseOp, MaxPoolOp, TransposedConvOp, Window
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
 from rabbet.frontend.tflite.micro import why_not

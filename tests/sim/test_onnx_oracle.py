@@ -13,7 +13,7 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_tflite
-from rabbet.passes.npu.rebuilding import set_results
+from rabbet.passes.preparation.ports import set_results
 from rabbet.sim.check import check
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.onnx_layers import Layers

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rabbet.dialects.ethosu.decoding import decode_stream
+from rabbet.dialects.ethosu.encoding import encode
 from rabbet.dialects.ethosu.isa import WORD_BYTES, to_words
 from rabbet.dialects.ethosu.operations import Kernel, Round
-from rabbet.dialects.ethosu.registers import decode_stream, encode
 from rabbet.lowering.asm_to_tflite import read_streams, replace_streams
 
 

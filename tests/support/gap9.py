@@ -13,7 +13,7 @@ from rabbet.api.loading import load
 from rabbet.dialects.boxes import extent
 from rabbet.dialects.mem.ops import ComputeOp, DefineOp
 from rabbet.dialects.npu.types import shape_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.lowering.mem_to_loops import MemToLoops
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.folder import Folder

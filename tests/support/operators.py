@@ -10,14 +10,16 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Block
 
 from rabbet.dialects.npu import elementwise as ew
-from rabbet.dialects.npu import movement, reductions, windows
+from rabbet.dialects.npu import movement, reductions
 from rabbet.dialects.npu.arithmetic import code_range
 from rabbet.dialects.npu.base import ConstOp, Output
 from rabbet.dialects.npu.curves import Activation, Curve
+from rabbet.dialects.npu.matmul import MatMulOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.sampling import Resampling, Sampling
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, quantized, shape_of, tensor_type
-from rabbet.dialects.npu.windows import Window
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, FullyConnectedOp, TransposedConvOp, Window
 from tests.support.tflite_models import random_array
 
 FAMILIES = {}
@@ -100,7 +102,7 @@ class Graph:
 
     def convolve(self, x, channels, window, groups=1):
         weights, bias, element = self.parameters((channels, *window.size, shape_of(x)[3] // groups))
-        return self.add(windows.ConvOp(x, weights, bias, window, element, self.clamp()))
+        return self.add(ConvOp(x, weights, bias, window, element, self.clamp()))
 
     def activate(self, x, curve, alpha=0.0):
         activation = Activation(curve, alpha)
@@ -129,14 +131,14 @@ def depthwise(g):
     window = g.window((1, 2, 3), (1, 1, 2, 4, 5), (1, 1, 2, 3, 4, 40), (0, 0, 1, 2))
     x = g.image(_spans(window))
     weights, bias, element = g.parameters((1, *window.size, shape_of(x)[3] * g.pick(1, 1, 3)), 3)
-    return g.add(windows.DepthwiseOp(x, weights, bias, window, element, g.clamp()))
+    return g.add(DepthwiseOp(x, weights, bias, window, element, g.clamp()))
 
 
 @family
 def transposed_conv(g):
     window, x = g.window((1, 2, 3, 4), (1, 2, 2, 3), (1, 1, 2), (-1, 0, 0, 1)), g.image((3, 3))
     weights, bias, element = g.parameters((g.pick(1, 5), *window.size, shape_of(x)[3]))
-    return g.add(windows.TransposedConvOp(x, weights, bias, window, element, g.clamp()))
+    return g.add(TransposedConvOp(x, weights, bias, window, element, g.clamp()))
 
 
 @family
@@ -144,8 +146,8 @@ def pool(g):
     window = g.window((1, 2, 3, 5, 9), (1, 2, 4, 5), (1,), (0,))
     pad = tuple(g.size(0, size // 2) * g.pick(0, 1) for size in window.size * 2)
     x = g.image((window.size[0], g.pick(window.size[1], 50)))
-    kind = g.pick(windows.MaxPoolOp, windows.AvgPoolOp)
-    if kind is windows.AvgPoolOp and g.storage == np.int16 and max(window.size) > 8:
+    kind = g.pick(MaxPoolOp, AvgPoolOp)
+    if kind is AvgPoolOp and g.storage == np.int16 and max(window.size) > 8:
         pad = (0, 0, 0, 0)
     return g.add(kind(x, Window(window.size, window.stride, pad=pad), g.clamp()))
 
@@ -154,7 +156,7 @@ def pool(g):
 def dilated_pool(g):
     window = g.window((2, 3), (1, 2, 4), (1, 2, 3), (0, 1))
     x = g.image((window.span(0), window.span(1)))
-    return g.add(g.pick(windows.MaxPoolOp, windows.AvgPoolOp)(x, window, g.clamp()))
+    return g.add(g.pick(MaxPoolOp, AvgPoolOp)(x, window, g.clamp()))
 
 
 @family
@@ -163,7 +165,7 @@ def fully_connected(g):
     weights, bias, element = g.parameters((g.size(1, 20), shape_of(x)[-1]))
     if g.storage != np.int16 and g.pick(False, True):
         weights = g.input(shape_of(weights))
-    return g.add(windows.FullyConnectedOp(x, weights, bias, element, g.clamp()))
+    return g.add(FullyConnectedOp(x, weights, bias, element, g.clamp()))
 
 
 @family
@@ -171,7 +173,7 @@ def matmul(g):
     g.storage = np.dtype(np.int8)
     *batch, m, k, n = g.shape(3)
     lhs, rhs = ([g.pick(size, size, 1) for size in batch] for _ in range(2))
-    return g.add(windows.MatMulOp(g.input((*lhs, m, k)), g.operand((*rhs, k, n)), g.element(16)))
+    return g.add(MatMulOp(g.input((*lhs, m, k)), g.operand((*rhs, k, n)), g.element(16)))
 
 
 @family
@@ -235,7 +237,7 @@ def sign_flips(g):
 
     g.storage = g.pick(np.dtype(np.int8), np.dtype(np.uint8))
     x, window = flipped(g.image((3, 3))), Window((3, 3), pad=(1, 1, 1, 1))
-    kind = g.pick(None, windows.MaxPoolOp, windows.AvgPoolOp)
+    kind = g.pick(None, MaxPoolOp, AvgPoolOp)
     return flipped(g.add(kind(x, window)) if kind else g.convolve(x, 5, window))
 
 
@@ -244,7 +246,7 @@ def moved_zero_point(g):
     """A conversion that only shifts, after operators whose last kernel has a zero point of its own."""
     g.storage = np.dtype(np.int8)
     x = g.input((1, 4, 5, 3), quantized(np.int8, 0.1, g.pick(-100, 100)))
-    large_average = windows.AvgPoolOp, Window((9, 9), pad=(4, 4, 4, 4))
+    large_average = AvgPoolOp, Window((9, 9), pad=(4, 4, 4, 4))
     kind, *arguments = g.pick((movement.ResizeOp, (7, 9), Resampling(Sampling.BILINEAR)), large_average)
     return g.add(ew.ConvertOp(g.add(kind(x, *arguments)), quantized(np.uint8, 0.1, g.pick(0, 255))))
 

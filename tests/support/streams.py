@@ -3,8 +3,9 @@
 import numpy as np
 
 from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.encoding import encode, prologue
+from rabbet.dialects.ethosu.isa import STOP, to_words
 from rabbet.dialects.ethosu.operations import SCRATCH, Element, FeatureMap, Function, Kernel, Kind, Scale
-from rabbet.dialects.ethosu.registers import STOP, encode, prologue, to_words
 from rabbet.sim.ethosu import Memory, Region, Stream
 from rabbet.targets.ethosu.payload import wrap
 

@@ -10,7 +10,7 @@ from typing import get_args
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.api.assembling import FORMS, Form, read_listings
-from rabbet.dialects.ethosu.registers import decode_stream
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.targets.ethosu.assembly.disassembler import Level
 from rabbet.targets.ethosu.assembly.listing import Listing
 

@@ -23,7 +23,7 @@ from rabbet.dialects.mem.banking.problem import Problem
 from rabbet.dialects.mem.banking.proof import Copy, prove
 from rabbet.dialects.mem.banking.syntax import accesses_of
 from rabbet.dialects.mem.banking.types import BankedType, Banking, banked_type
-from rabbet.dialects.npu.base import require
+from rabbet.dialects.verifying import require
 
 
 @irdl_op_definition

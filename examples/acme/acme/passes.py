@@ -9,7 +9,7 @@ from xdsl.universe import Universe
 
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
-from rabbet.passes.npu.rebuilding import returned, set_results
+from rabbet.passes.preparation.ports import returned, set_results
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.dialects.npu.whole import UNSCALED
-from rabbet.dialects.npu.windows import MatMulOp
 from rabbet.frontend.onnx.node import Node, imports
 
 

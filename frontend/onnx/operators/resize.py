@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.base import ConstOp, require
+from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.movement import Resampling, ResizeOp, Sampling
 from rabbet.dialects.npu.types import Array, shape_of
+from rabbet.dialects.verifying import require
 from rabbet.frontend.onnx.builder import Unsupported, refuse_unless, shape
 from rabbet.frontend.onnx.node import Node, imports
 

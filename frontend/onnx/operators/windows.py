@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.movement import PadOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.types import shape_of
-from rabbet.dialects.npu.windows import AvgPoolOp, ConvOp, DepthwiseOp, MaxPoolOp, TransposedConvOp, Window
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.frontend.onnx.node import Node, imports
 
 

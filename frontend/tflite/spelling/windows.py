@@ -10,15 +10,14 @@ from xdsl.ir import Attribute
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.arithmetic import value_range
 from rabbet.dialects.npu.base import constant_of
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.opaque import Option
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.types import dtype_of, element_of, is_float, quantization_of, quantized, shape_of
-from rabbet.dialects.npu.windows import (
-    AvgPoolOp,
+from rabbet.dialects.npu.weighted import (
     ConvOp,
     DepthwiseOp,
     FullyConnectedOp,
-    MatMulOp,
-    MaxPoolOp,
     TransposedConvOp,
     WeightedOp,
     Window,

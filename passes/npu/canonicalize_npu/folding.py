@@ -14,7 +14,7 @@ from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import PadOp
 from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
-from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, WindowAttr
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, WindowAttr
 
 GROWTH_ALLOWED = 1024
 """How many more elements than its operands a folded constant may have, since it costs flash."""

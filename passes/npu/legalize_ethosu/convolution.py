@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
+from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.arithmetic import Scaling, along_axis
 from rabbet.dialects.npu.base import ArithmeticOp, Output
 from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
+from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
-from rabbet.passes.npu.legalize_ethosu.movement import BRICK
 from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
 from rabbet.targets.ethosu import limits
 

@@ -25,10 +25,11 @@ from rabbet.dialects.npu.elementwise import (
     SubOp,
 )
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.maps import as_map, is_map
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
-from rabbet.passes.npu.legalize_ethosu.movement import as_map, repeat
+from rabbet.passes.npu.legalize_ethosu.movement import repeat
 from rabbet.targets.ethosu import limits
 from rabbet.targets.ethosu.functions import is_unit
 
@@ -59,7 +60,7 @@ def number(emit: Emitter, value: int, like: SSAValue) -> SSAValue:
 @rule(LookupOp)
 def look_up_any_rank(op: LookupOp, emit: Emitter) -> SSAValue | None:
     """The input is reshaped."""
-    if limits.is_map(shape := shape_of(op.input)):
+    if is_map(shape := shape_of(op.input)):
         return None
     return emit.reshape(
         emit.like(op, [emit.reshape(op.input, as_map(shape)), op.table], as_map(shape)), shape
@@ -85,7 +86,7 @@ def look_up_wide_entries(op: LookupOp, emit: Emitter) -> SSAValue | None:
 def merge_axes(op: ElementwiseOp, emit: Emitter) -> SSAValue | None:
     """Neighbouring axes that broadcast alike merge until three are left."""
     shape = shape_of(op.result)
-    if limits.is_map(shape):
+    if is_map(shape):
         return None
     # Each row is one axis: its size in the result, then in each operand.
     axes = [np.ones(1 + len(op.operands), int)] * 3

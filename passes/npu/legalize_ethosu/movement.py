@@ -9,33 +9,22 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import Shape
+from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.arithmetic import UNIT
 from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.maps import around, as_map, is_map
 from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, PadOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, Window
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, Window
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
-from rabbet.targets.ethosu.limits import LONGEST_AXIS, SWAP_ROWS_AND_COLUMNS, channel_step, is_map
+from rabbet.targets.ethosu.limits import LONGEST_AXIS, SWAP_ROWS_AND_COLUMNS, channel_step
 
-BRICK = 16
-"""The hardware moves this many channels at once."""
 WEAVE = 8
 WEAVE_PAYS_FROM = 64
 """With fewer groups of pixels, fetching the weights costs more than they save."""
 WIDEST_FILTERED_MARGINS = 7
 """Beyond this the window that pads costs more than copying zeros from flash."""
-
-
-def as_map(shape: Shape) -> Shape:
-    """The hardware's shape for a tensor: the last two axes stay, and the others become rows."""
-    *rows, width, depth = 1, 1, *shape
-    return 1, math.prod(rows), width, depth
-
-
-def around(shape: Shape, axis: int) -> Shape:
-    """The hardware's shape in which one axis is the width."""
-    return 1, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def _has_three_axes(shape: Shape) -> bool:

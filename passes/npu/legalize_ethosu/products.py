@@ -8,14 +8,15 @@ from xdsl.ir import Attribute, SSAValue
 
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
+from rabbet.dialects.npu.maps import as_map
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.reductions import SumOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
-from rabbet.dialects.npu.windows import FullyConnectedOp, MatMulOp, Window
+from rabbet.dialects.npu.weighted import FullyConnectedOp, Window
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter, centered_weights
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, pinned
-from rabbet.passes.npu.legalize_ethosu.movement import as_map
 from rabbet.targets.ethosu.preconditions import has_weights
 
 

@@ -12,14 +12,15 @@ from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import ConvertOp, SubOp
 from rabbet.dialects.npu.integer import ZeroExtendOp
+from rabbet.dialects.npu.maps import as_map, is_map
 from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.placement import RetypeOp
+from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceMaxOp, ReduceMinOp, ReduceOp, SummingOp, SumOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
-from rabbet.dialects.npu.windows import MaxPoolOp, Window
+from rabbet.dialects.npu.weighted import Window
 from rabbet.passes.npu.legalize_ethosu.decompose import BeyondLimits, Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, number, pinned
-from rabbet.passes.npu.legalize_ethosu.movement import as_map
 from rabbet.targets.ethosu import limits
 
 
@@ -63,7 +64,7 @@ def sum_any_axes(op: SummingOp, emit: Emitter) -> SSAValue | None:
     if op.count() > limits.LONGEST_AXIS:
         return _sum_in_two_steps(op, emit)
     if axes == (len(shape) - 1,):
-        if limits.is_map(shape):
+        if is_map(shape):
             return None
         total = SumOp(emit.reshape(op.input, as_map(shape)), [3], element, pinned(op))
     elif shape_of(lined_up := _along_width(emit, op, last=wide))[3] > 1:

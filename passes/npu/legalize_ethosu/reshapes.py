@@ -6,9 +6,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.integer import LookupOp
+from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.types import element_of, shape_of
-from rabbet.targets.ethosu.limits import is_map
 
 
 class LookUpBeforeReshape(RewritePattern):

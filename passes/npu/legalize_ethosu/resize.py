@@ -17,7 +17,7 @@ from rabbet.dialects.npu.movement import ResizeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.sampling import UNIT, Sampling, Taps
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, plain_type, shape_of
-from rabbet.dialects.npu.windows import Window
+from rabbet.dialects.npu.weighted import Window
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED

@@ -8,10 +8,12 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import Attribute, SSAValue
 
+from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
 from rabbet.dialects.npu.fixed_point import fixed
 from rabbet.dialects.npu.integer import LeadingZerosOp, LookupOp, ShiftLeftOp, ShiftRightOp
+from rabbet.dialects.npu.maps import as_map
 from rabbet.dialects.npu.reductions import ReduceMaxOp, SoftmaxOp, SumOp
 from rabbet.dialects.npu.softmax import (
     SUM_BITS,
@@ -23,7 +25,6 @@ from rabbet.dialects.npu.softmax import (
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, quantization_of, quantized, shape_of
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import TABLE_INDEX, UNSCALED, shifted_by
-from rabbet.passes.npu.legalize_ethosu.movement import BRICK, as_map
 from rabbet.passes.npu.legalize_ethosu.reciprocal import QUOTIENT_BITS, fit_exponentials, short_reciprocal
 
 

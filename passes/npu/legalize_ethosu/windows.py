@@ -13,17 +13,9 @@ from rabbet.dialects.npu.base import NpuOp, Output
 from rabbet.dialects.npu.elementwise import MaximumOp, MulOp
 from rabbet.dialects.npu.movement import PadOp, ResizeOp
 from rabbet.dialects.npu.placement import RetypeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp, PoolOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, shape_of
-from rabbet.dialects.npu.windows import (
-    AvgPoolOp,
-    ConvolutionOp,
-    ConvOp,
-    DepthwiseOp,
-    MaxPoolOp,
-    PoolOp,
-    Window,
-    WindowAttr,
-)
+from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, Window, WindowAttr
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED
 from rabbet.passes.npu.legalize_ethosu.movement import with_margins

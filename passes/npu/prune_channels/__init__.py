@@ -24,7 +24,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from rabbet.dialects.npu.arithmetic import along_axis
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, constant_of
 from rabbet.dialects.npu.types import Array, element_of, quantization_of, quantized, shape_of, tensor_type
-from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp
+from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.applied import note_applied
 from rabbet.passes.levels import tensor_functions

@@ -10,9 +10,10 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
 from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
-from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, PoolOp, TransposedConvOp, WeightedOp
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, TransposedConvOp, WeightedOp
 
 
 def channel_count(value: SSAValue) -> int:

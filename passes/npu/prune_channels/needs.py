@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 from rabbet.dialects.npu.arithmetic import code_range
 from rabbet.dialects.npu.base import constant_of
 from rabbet.dialects.npu.types import Array, quantization_of
-from rabbet.dialects.npu.windows import WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.passes.npu.prune_channels.flow import (
     carried_operands,
     every_channel,

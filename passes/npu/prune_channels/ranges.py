@@ -12,9 +12,10 @@ from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.elementwise import AddOp, ChoosingOp, ConvertOp, ElementwiseOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, Sampling, SliceOp, TransposeOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of
-from rabbet.dialects.npu.windows import DepthwiseOp, PoolOp, WeightedOp
+from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp
 from rabbet.passes.npu.prune_channels.flow import (
     carried_operands,
     channel_count,

@@ -18,12 +18,13 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, centered, code_range
 from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
+from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.windows import Window
+from rabbet.dialects.npu.weighted import Window
 from rabbet.passes.npu.drafts import Draft, computed_operands
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter
 from rabbet.passes.npu.recast_layers.sites import Offer, Site
-from rabbet.targets.ethosu.limits import LARGEST_WEIGHT, is_map
+from rabbet.targets.ethosu.limits import LARGEST_WEIGHT
 
 WEIGHTS_TRIED = 32
 

@@ -7,7 +7,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.base import NpuOp
-from rabbet.dialects.npu.windows import MaxPoolOp
+from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis
 from rabbet.passes.npu.recast_layers.sites import ONE_MORE_LAYER, Offer, Site

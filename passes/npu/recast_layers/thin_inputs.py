@@ -18,14 +18,15 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import UNIT, code_range
 from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
-from rabbet.dialects.npu.windows import ConvolutionOp, ConvOp, DepthwiseOp, Window
+from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, Window
 from rabbet.passes.npu.drafts import Draft, computed_operands, is_row_major
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter, filter_of
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis
 from rabbet.passes.npu.prune_channels.flow import has_known_weights
 from rabbet.passes.npu.recast_layers.sites import ONE_MORE_LAYER, Offer, Site, mapped, maps_codes
-from rabbet.targets.ethosu.limits import WIDEST_DILATION, is_map, overhang
+from rabbet.targets.ethosu.limits import WIDEST_DILATION, overhang
 
 LANES = 8
 """The multipliers take this many input channels at once, and give as many outputs."""

@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.movement import DepthToSpaceOp, ReshapeOp
 from rabbet.dialects.npu.types import shape_of
-from rabbet.dialects.npu.windows import ConvolutionOp
+from rabbet.dialects.npu.weighted import ConvolutionOp
 from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.legalize_ethosu.convolution import filter_of
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis

@@ -9,13 +9,15 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from rabbet.dialects.npu.base import NpuOp, constant_of, ints
 from rabbet.dialects.npu.elementwise import ElementwiseOp
+from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, TransposeOp
+from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp, ReduceOp, SummingOp
 from rabbet.dialects.npu.types import element_of, shape_of
-from rabbet.dialects.npu.windows import ConvolutionOp, PoolOp, Window, WindowAttr
+from rabbet.dialects.npu.weighted import ConvolutionOp, Window, WindowAttr
 from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.prune_channels.flow import has_known_weights, holds_codes
-from rabbet.targets.ethosu.limits import SWAP_ROWS_AND_COLUMNS, is_map
+from rabbet.targets.ethosu.limits import SWAP_ROWS_AND_COLUMNS
 
 
 def can_mirror(op: Operation) -> bool:

@@ -14,6 +14,7 @@ from rabbet.dialects.npu.arithmetic import code_range, quantize
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.movement import ConcatOp, MoveOp, PadOp, ResizeOp, Sampling
+from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp
 from rabbet.dialects.npu.types import (
     QuantizedType,
@@ -23,7 +24,6 @@ from rabbet.dialects.npu.types import (
     quantization_of,
     quantized,
 )
-from rabbet.dialects.npu.windows import MaxPoolOp
 from rabbet.passes.npu.rebuilding import emit
 
 ACTIVATION_TYPES = (np.int8, np.int16)

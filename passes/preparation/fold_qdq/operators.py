@@ -14,7 +14,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
 from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ConvertOp, Curve, ProductOp
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import ResizeOp
+from rabbet.dialects.npu.pools import AvgPoolOp
 from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
 from rabbet.dialects.npu.types import (
     QuantizedType,
@@ -24,7 +26,7 @@ from rabbet.dialects.npu.types import (
     quantized,
     shape_of,
 )
-from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.passes.npu.rebuilding import emit, rebuilt, users
 from rabbet.passes.preparation.fold_affine import Affine, channel_affine
 from rabbet.passes.preparation.fold_qdq.conversions import (

@@ -13,7 +13,7 @@ from rabbet.dialects.npu.arithmetic import round_away
 from rabbet.dialects.npu.base import ConstOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, quantized, shape_of
-from rabbet.dialects.npu.windows import DepthwiseOp, WeightedOp, Window
+from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp, Window
 from rabbet.passes.npu.rebuilding import emit, rebuilt, reshaped, transposed
 from rabbet.passes.preparation.fold_affine import Affine
 from rabbet.passes.preparation.fold_qdq.conversions import Wanted, codes_of

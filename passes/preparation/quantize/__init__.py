@@ -17,11 +17,13 @@ from xdsl.rewriter import InsertPoint
 from rabbet.dialects.npu.arithmetic import quantize
 from rabbet.dialects.npu.base import Output, layer_location
 from rabbet.dialects.npu.elementwise import BinaryOp, ConvertOp
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import ResizeOp
+from rabbet.dialects.npu.pools import AvgPoolOp
 from rabbet.dialects.npu.recipe import Precision
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of
-from rabbet.dialects.npu.windows import AvgPoolOp, MatMulOp, WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.npu.rebuilding import emit, rebuilt
 from rabbet.passes.preparation.fold_affine import channel_affine

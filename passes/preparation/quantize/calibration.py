@@ -18,7 +18,7 @@ from rabbet.dialects.npu.signature import functions, input_ports, output_ports
 from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
 from rabbet.dialects.record import Record
 from rabbet.errors import RabbetError
-from rabbet.passes.npu.rebuilding import returned, set_results
+from rabbet.passes.preparation.ports import returned, set_results
 from rabbet.passes.preparation.quantize import quantize_sites
 from rabbet.passes.preparation.quantize.sites import find_sites, site_name
 

@@ -10,10 +10,10 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from rabbet.dialects.npu.base import NpuOp, layer_name
 from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.movement import ConcatOp, ResizeOp
+from rabbet.dialects.npu.pools import AvgPoolOp
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import input_ports
 from rabbet.dialects.npu.types import is_float, shape_of
-from rabbet.dialects.npu.windows import AvgPoolOp
 from rabbet.passes.npu.rebuilding import users
 from rabbet.passes.preparation.fold_affine import channel_affine
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, is_clamp, is_quantize, only_selects

@@ -13,8 +13,8 @@ from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.recipe import EndType
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, QuantizedType, dtype_of, element_of
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.dialects.npu.whole import are_whole, whole_type
-from rabbet.dialects.npu.windows import WeightedOp
 from rabbet.frontend.arrays import read_arrays
 from rabbet.passes.npu.rebuilding import trace_back
 

@@ -16,19 +16,13 @@ from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, Outpu
 from rabbet.dialects.npu.elementwise import ChoosingOp, ConvertOp
 from rabbet.dialects.npu.movement import PadOp
 from rabbet.dialects.npu.recipe import EndType
-from rabbet.dialects.npu.types import (
-    dtype_of,
-    element_of,
-    quantization_of,
-    quantized,
-    shape_of,
-    tensor_type,
-)
+from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, quantized, shape_of, tensor_type
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.dialects.npu.whole import BY_ONE, LARGEST, SIGNED, UNSCALED, are_whole, whole_type
-from rabbet.dialects.npu.windows import WeightedOp
-from rabbet.passes.npu.rebuilding import emit, rebuilt, returned, set_results
+from rabbet.passes.npu.rebuilding import emit, rebuilt
 from rabbet.passes.preparation.ends import replace_input
 from rabbet.passes.preparation.fold_qdq.conversions import limits_of, only_selects, with_limits
+from rabbet.passes.preparation.ports import returned, set_results
 from rabbet.passes.preparation.recover_integers.ranges import Range, arithmetic_range, hull
 
 

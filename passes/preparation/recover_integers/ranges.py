@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.reductions import SumOp
 from rabbet.dialects.npu.types import shape_of
-from rabbet.dialects.npu.windows import MatMulOp, WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 
 
 class Range(NamedTuple):

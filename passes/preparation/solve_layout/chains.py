@@ -15,7 +15,7 @@ from rabbet.dialects.npu.elementwise import UnaryOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp, TransposeOp
 from rabbet.dialects.npu.types import Array, element_of, is_float, quantized, shape_of
-from rabbet.dialects.npu.windows import ConvOp, FullyConnectedOp, Window
+from rabbet.dialects.npu.weighted import ConvOp, FullyConnectedOp, Window
 from rabbet.passes.npu.rebuilding import emit, rebuilt, reshaped, trace_back, users
 from rabbet.passes.preparation.fold_qdq.conversions import is_activation, limits_of
 from rabbet.passes.preparation.fold_qdq.weighted import bias_type

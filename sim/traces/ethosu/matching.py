@@ -20,9 +20,10 @@ from rabbet.dialects.ethosu.operations import WEIGHTED, Kernel, Kind
 from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, layer_name
 from rabbet.dialects.npu.elementwise import AddOp, MaximumOp, MinimumOp, MulOp, SubOp, UnaryOp
 from rabbet.dialects.npu.movement import ConcatOp, MoveOp, ResizeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp, PoolOp
 from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
-from rabbet.dialects.npu.windows import AvgPoolOp, MaxPoolOp, PoolOp, WeightedOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
 from rabbet.sim.traces.ethosu.naming import Group, group_kernels
 from rabbet.targets.ethosu.weights import SCALE_RECORD

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.ethosu.decoding import decode
 from rabbet.dialects.ethosu.isa import FORMATS, WORD_BYTES, Command, command_at
 from rabbet.dialects.ethosu.operations import Wait
-from rabbet.dialects.ethosu.registers import Registers, decode
+from rabbet.dialects.ethosu.registers import Registers
 from rabbet.targets.ethosu.assembly.commands import write_command
 from rabbet.targets.ethosu.assembly.expansion import WAITS, Expansion
 from rabbet.targets.ethosu.assembly.listing import VERSION, Listing, quoted

@@ -9,8 +9,10 @@ from collections.abc import Mapping
 
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.ethosu.decoding import decode
+from rabbet.dialects.ethosu.encoding import encode, prologue
 from rabbet.dialects.ethosu.operations import Kernel, Npu, Transfer
-from rabbet.dialects.ethosu.registers import Registers, decode, encode, prologue
+from rabbet.dialects.ethosu.registers import Registers
 
 WAITS = "DMA_WAIT", "KERNEL_WAIT"
 

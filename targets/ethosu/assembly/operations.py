@@ -10,6 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.ethosu import shram
+from rabbet.dialects.ethosu.encoding import encode
 from rabbet.dialects.ethosu.operations import (
     WEIGHTED,
     Banks,
@@ -26,7 +27,6 @@ from rabbet.dialects.ethosu.operations import (
     Triple,
     Upscale,
 )
-from rabbet.dialects.ethosu.registers import encode
 from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.spelling import unknown
 from rabbet.targets.ethosu.assembly.listing import AssemblyError, Place

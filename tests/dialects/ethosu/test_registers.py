@@ -5,6 +5,8 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 from msgspec.structs import replace
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.ethosu.decoding import decode, decode_stream
+from rabbet.dialects.ethosu.encoding import encode, prologue
 from rabbet.dialects.ethosu.isa import FORMATS, STOP, Command, from_words, to_words
 from rabbet.dialects.ethosu.operations import (
     ELEMENTWISE,
@@ -24,7 +26,7 @@ from rabbet.dialects.ethosu.operations import (
     Upscale,
     Wait,
 )
-from rabbet.dialects.ethosu.registers import UNARY, decode, decode_stream, encode, prologue
+from rabbet.dialects.ethosu.registers import UNARY
 from rabbet.targets.description import load_target
 from tests.support.streams import VARIANTS, assemble, copy
 

@@ -12,7 +12,7 @@ from rabbet.dialects.npu.base import ConstOp, Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.reductions import SumOp
 from rabbet.dialects.npu.types import quantized
-from rabbet.dialects.npu.windows import ConvOp, DepthwiseOp, Window
+from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, Window
 
 HALF = Fraction(1, 2)
 

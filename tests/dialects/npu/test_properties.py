@@ -11,7 +11,7 @@ from rabbet.dialects.boxes import slices
 from rabbet.dialects.npu.base import ConstOp, NpuOp, Output, OutputAttr, ints
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import dtype_of, element_of, quantized, shape_of, tensor_type
-from rabbet.dialects.npu.windows import WindowAttr
+from rabbet.dialects.npu.weighted import WindowAttr
 from rabbet.frontend.tflite import import_tflite
 from rabbet.sim.interpreter import run_function
 from tests.support.tflite_cases import CASES, build_case

@@ -6,12 +6,14 @@ from xdsl.dialects.builtin import i16, i32, i64
 
 import rabbet
 from rabbet.dialects.npu import elementwise as ew
-from rabbet.dialects.npu import integer, placement, real, reductions, windows
+from rabbet.dialects.npu import integer, placement, real, reductions
 from rabbet.dialects.npu.arithmetic import Rounding
 from rabbet.dialects.npu.base import ConstOp, Output
 from rabbet.dialects.npu.curves import Activation, Curve
+from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.signature import Port, functions, input_ports, model_module
 from rabbet.dialects.npu.types import dtype_of, plain_type, shape_of
+from rabbet.dialects.npu.weighted import ConvOp, Window
 from rabbet.frontend.tflite import import_tflite
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.tflite import run_reference
@@ -124,10 +126,10 @@ def rare_operators(graph):
         placement.RetypeOp(codes, i16),
         reductions.ArgMaxOp(x, [1], i32),
         reductions.SoftmaxOp(codes, graph.element(storage=np.int8)),
-        windows.MatMulOp(
+        MatMulOp(
             graph.input((2, 7), i16), graph.input((7, 3), i32), i64, Output(multipliers=(1,), shifts=(0,))
         ),
-        windows.ConvOp(image, weights, bias, windows.Window((2, 2), pad=(1, 0, 0, 1)), F32),
+        ConvOp(image, weights, bias, Window((2, 2), pad=(1, 0, 0, 1)), F32),
     ]
     return [graph.add(op) for op in made]
 

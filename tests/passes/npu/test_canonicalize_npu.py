@@ -7,10 +7,11 @@ from xdsl.ir import Block
 from rabbet.dialects.npu.base import ConstOp, Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.sampling import Resampling, Sampling
 from rabbet.dialects.npu.signature import Port, model_module
 from rabbet.dialects.npu.types import quantized, shape_of, tensor_type
-from rabbet.dialects.npu.windows import AvgPoolOp, DepthwiseOp, MaxPoolOp, Window
+from rabbet.dialects.npu.weighted import DepthwiseOp, Window
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 from rabbet.sim.interpreter import interpret
 from tests.support.tflite_models import random_array

@@ -9,7 +9,7 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
-from rabbet.passes.npu.rebuilding import returned
+from rabbet.passes.preparation.ports import returned
 from rabbet.passes.preparation.recipes import replay
 from rabbet.sim.interpreter import interpret
 from tests.support.onnx_models import Net, census, quantize_with_onnxruntime

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rabbet.dialects.ethosu.ops import KernelAttr, KernelOp, WaitOp
 from rabbet.dialects.npu.base import Output, OutputAttr
-from rabbet.dialects.npu.windows import ConvOp
+from rabbet.dialects.npu.weighted import ConvOp
 from rabbet.lowering.mem_to_ethosu import MemToEthosu
 from rabbet.passes.ethosu.insert_waits import InsertWaits
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu

@@ -1,8 +1,8 @@
 import pytest
 
+from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.isa import FORMATS, to_words
 from rabbet.dialects.ethosu.operations import SHRAM, Kind, Scale, Span, Transfer, Unit, Wait
-from rabbet.dialects.ethosu.registers import decode_stream
 from rabbet.targets.description import load_target
 from rabbet.targets.ethosu.assembly.assembler import read_assembly
 from rabbet.targets.ethosu.assembly.disassembler import write_assembly

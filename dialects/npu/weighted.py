@@ -1,9 +1,8 @@
-"""Operators that slide a window over an NHWC tensor, and matrix products."""
+"""Operators with weights and a bias: convolutions of NHWC tensors, and the fully connected layer."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -11,29 +10,13 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, ceil_div, extent, slices, whole
-from rabbet.dialects.npu.arithmetic import Rounding, Scaling, divide_away, value_range
-from rabbet.dialects.npu.base import (
-    OUTPUT,
-    TYPES,
-    ArithmeticOp,
-    Output,
-    OutputAttr,
-    require,
-    require_one_element_type,
-    require_rank,
-)
+from rabbet.dialects.npu.arithmetic import Rounding, Scaling
+from rabbet.dialects.npu.base import OUTPUT, TYPES, ArithmeticOp, Output, OutputAttr, require_rank
 from rabbet.dialects.npu.products import add_product, factors, product_scaling
 from rabbet.dialects.npu.sliding import Window as Window
 from rabbet.dialects.npu.sliding import WindowAttr as WindowAttr
-from rabbet.dialects.npu.types import (
-    Array,
-    dtype_of,
-    element_of,
-    is_float,
-    quantization_of,
-    shape_of,
-    tensor_type,
-)
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of, tensor_type
+from rabbet.dialects.verifying import require
 
 
 class WeightedOp(ArithmeticOp):
@@ -53,6 +36,9 @@ class WeightedOp(ArithmeticOp):
     def implied_scaling(self) -> Scaling:
         scaling = product_scaling(*map(quantization_of, (self.input, self.weights, self.result)))
         return scaling.narrowed() if dtype_of(self.bias) == np.int64 else scaling
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_box(whole(shape_of(self.result)), *operands)
 
     def factors(self, input: Array, weights: Array) -> tuple[Array, Array]:
         terms = weights.size // weights.shape[self.channel_axis()]
@@ -126,9 +112,6 @@ class ConvOp(ConvolutionOp):
     def groups(self) -> int:
         return shape_of(self.input)[3] // shape_of(self.weights)[3]
 
-    def evaluate(self, *operands: Array) -> Array:
-        return self.evaluate_box(whole(shape_of(self.result)), *operands)
-
     def evaluate_box(self, box: Box, *operands: Array) -> Array:
         patch, weights = self.factors(self.patch(operands[0], box), operands[1])
         (first, last), depth, per_group = box[3], weights.shape[3], len(weights) // self.groups()
@@ -163,9 +146,6 @@ class DepthwiseOp(ConvolutionOp):
 
     def depth_multiplier(self) -> int:
         return shape_of(self.weights)[3] // shape_of(self.input)[3]
-
-    def evaluate(self, *operands: Array) -> Array:
-        return self.evaluate_box(whole(shape_of(self.result)), *operands)
 
     def evaluate_box(self, box: Box, *operands: Array) -> Array:
         sources, channels = np.arange(*box[3]) // self.depth_multiplier(), slice(*box[3])
@@ -271,9 +251,6 @@ class FullyConnectedOp(WeightedOp):
         scaling = super().implied_scaling()
         return scaling._replace(rounding=Rounding.NATURAL) if dtype_of(self.weights) == np.uint8 else scaling
 
-    def evaluate(self, *operands: Array) -> Array:
-        return self.evaluate_box(whole(shape_of(self.result)), *operands)
-
     def evaluate_box(self, box: Box, *operands: Array) -> Array:
         rows, weights = self.factors(operands[0][slices(box[:-1])], operands[1])
         total, channels = np.zeros(extent(box), rows.dtype), slice(*box[-1])
@@ -284,124 +261,3 @@ class FullyConnectedOp(WeightedOp):
         self.verify_weights(2)
         require(shape_of(self.input), "a scalar has no last axis")
         _require_depth(shape_of(self.input)[-1], shape_of(self.weights)[1])
-
-
-@irdl_op_definition
-class MatMulOp(ArithmeticOp):
-    """`[..., m, k]` times `[..., k, n]`. The ranks are equal, and leading axes of size 1 broadcast."""
-
-    name = "npu.matmul"
-    lhs = operand_def(TensorType)
-    rhs = operand_def(TensorType)
-    assembly_format = "operands" + OUTPUT + TYPES
-
-    def __init__(
-        self, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output | None = None
-    ) -> None:
-        super().__init__(
-            operands=[lhs, rhs],
-            result_types=[tensor_type(_product_shape(shape_of(lhs), shape_of(rhs)), element)],
-            properties={"output": OutputAttr(output or Output())},
-        )
-
-    def result_shape(self) -> Shape:
-        return _product_shape(shape_of(self.lhs), shape_of(self.rhs))
-
-    def reach(self, operand: int) -> tuple[Reach, ...]:
-        *batch, rows, columns = map(Reach, range(len(shape_of(self.result))))
-        sizes = shape_of(self.operands[operand])
-        batch = [reach if size > 1 else EVERYTHING for reach, size in zip(batch, sizes, strict=False)]
-        return (*batch, EVERYTHING, columns) if operand else (*batch, rows, EVERYTHING)
-
-    def implied_scaling(self) -> Scaling:
-        scaling = product_scaling(*map(quantization_of, (self.lhs, self.rhs, self.result)))
-        return scaling.narrowed() if dtype_of(self.lhs) == np.int16 else scaling
-
-    def evaluate(self, *operands: Array) -> Array:
-        lhs, rhs = operands
-        lhs, rhs = factors(lhs, quantization_of(self.lhs), rhs, quantization_of(self.rhs), lhs.shape[-1])
-        total = np.zeros(shape_of(self.result), lhs.dtype)
-        add_product(total, lhs, rhs)
-        return self.finish(total)
-
-    def verify_rules(self) -> None:
-        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
-        fits = len(lhs) == len(rhs) >= 2 and lhs[-1] == rhs[-2]
-        fits = fits and all(a == b or 1 in (a, b) for a, b in zip(lhs[:-2], rhs[:-2], strict=True))
-        require(fits, f"{list(lhs)} cannot be multiplied by {list(rhs)}")
-
-
-def _product_shape(lhs: Shape, rhs: Shape) -> Shape:
-    return *np.broadcast_shapes(lhs[:-2], rhs[:-2]), lhs[-2], rhs[-1]
-
-
-class PoolOp(ArithmeticOp):
-    """Pooling keeps the element type. Padding takes no part: an average divides by the real taps."""
-
-    input = operand_def(TensorType)
-    window = prop_def(WindowAttr)
-    assembly_format = "operands `window` `` $window" + OUTPUT + TYPES
-
-    def __init__(self, input: SSAValue, window: Window, output: Output | None = None) -> None:
-        shape = shape_of(input)
-        super().__init__(
-            operands=[input],
-            result_types=[tensor_type(window.result_shape(shape, shape[3]), element_of(input))],
-            properties={"window": WindowAttr(window), "output": OutputAttr(output or Output())},
-        )
-
-    def result_shape(self) -> Shape:
-        shape = shape_of(self.input)
-        return self.window.data.result_shape(shape, shape[3])
-
-    def reach(self, operand: int) -> tuple[Reach, ...]:
-        return self.window.data.reach(Reach(3))
-
-    def evaluate(self, *operands: Array) -> Array:
-        return self.evaluate_box(whole(shape_of(self.result)), *operands)
-
-    def taps(self, image: Array, box: Box, fill: float) -> Iterator[Array]:
-        window = self.window.data
-        return (pixels for _, _, pixels in window.taps(window.patch(image, box, fill)))
-
-    def counts(self, box: Box) -> Array:
-        """How many real pixels each window holds."""
-        ones = np.ones((*shape_of(self.input)[:3], 1), np.int32)
-        return reduce(np.add, self.taps(ones, box, 0))
-
-    def verify_rules(self) -> None:
-        require_rank(self.input, 4, "the input")
-        require_one_element_type(self)
-        window = self.window.data
-        window.verify()
-        for axis, count in enumerate(self.result_shape()[1:3]):
-            starts = np.arange(count) * window.stride[axis] - window.pad[axis]
-            first_real = np.where(starts < 0, starts % window.dilation[axis], starts)
-            inside = first_real < np.minimum(starts + window.span(axis), shape_of(self.input)[1 + axis])
-            require(inside.all(), f"padding of {list(window.pad)} leaves a window with no pixel")
-
-
-@irdl_op_definition
-class MaxPoolOp(PoolOp):
-    """The largest element in each window."""
-
-    name = "npu.max_pool"
-
-    def evaluate_box(self, box: Box, *operands: Array) -> Array:
-        lowest = value_range(dtype_of(self.input))[0]
-        return self.clamp(reduce(np.maximum, self.taps(operands[0][..., slice(*box[3])], box, lowest)))
-
-
-@irdl_op_definition
-class AvgPoolOp(PoolOp):
-    """The mean of each window."""
-
-    name = "npu.avg_pool"
-
-    def evaluate_box(self, box: Box, *operands: Array) -> Array:
-        image = operands[0][..., slice(*box[3])]
-        if is_float(self.input):
-            return self.clamp(reduce(np.add, self.taps(image, box, 0)) / self.counts(box).astype(np.float32))
-        # TFLite averages the codes with their zero point, which decides where ties go.
-        total = reduce(np.add, self.taps(image, box, 0), np.zeros((), np.int64))
-        return self.clamp(divide_away(total, self.counts(box)))

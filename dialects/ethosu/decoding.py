@@ -1,0 +1,225 @@
+"""From register commands back to whole operations. Raises VerifyException for what is none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.ethosu.isa import FORMATS, WORD_BYTES, Command, from_words
+from rabbet.dialects.ethosu.operations import (
+    ELEMENTWISE,
+    POOLS,
+    WEIGHTED,
+    Banks,
+    Curve,
+    Element,
+    FeatureMap,
+    Function,
+    Instruction,
+    Kernel,
+    Kind,
+    Npu,
+    Scale,
+    Span,
+    Transfer,
+    Wait,
+)
+from rabbet.dialects.ethosu.registers import (
+    ACTIVATIONS,
+    ALWAYS_SCALED,
+    BITS,
+    BLOCK,
+    CORES,
+    FIRST_TABLE,
+    LAUNCHES,
+    MAPS,
+    PADS,
+    RANGES,
+    ROUNDINGS,
+    SCALING_OPERANDS,
+    SHAPE,
+    UNARY,
+    UPSCALES,
+    WAITS,
+    Registers,
+    reads_scale_records,
+)
+from rabbet.dialects.verifying import require
+
+_KINDS = {command: kind for kind, command in LAUNCHES.items()}
+
+
+class Located(NamedTuple):
+    instruction: Instruction
+    offset: int
+    """Of the command that launches it, in bytes from the start of the stream."""
+    fetched: int
+    """The bytes of that command and of the register writes before it."""
+
+
+def decode_stream(npu: Npu, words: Sequence[int]) -> list[Located]:
+    """The instructions of a stream, which must end with its only STOP."""
+    registers: Registers = {}
+    instructions: list[Located] = []
+    start = 0
+    for offset, command in from_words(words):
+        try:
+            if FORMATS[command.name].is_register:
+                _unpack(*command)
+                registers[command.name] = command.value
+            elif command.name == "STOP":
+                require(offset == (len(words) - 1) * WORD_BYTES, "STOP comes before the end of the stream")
+                return instructions
+            elif command.name not in ("IRQ", "PMU_MASK"):
+                end = offset + WORD_BYTES
+                instructions.append(Located(decode(npu, registers, command), offset, end - start))
+                start = end
+        except VerifyException as error:
+            raise VerifyException(f"command at {offset:#x}: {error}") from None
+    raise VerifyException(f"command at {len(words) * WORD_BYTES:#x}: the stream ends without STOP")
+
+
+def decode(npu: Npu, registers: Mapping[str, int], command: Command) -> Instruction:
+    """The instruction that `command` launches, given the registers set so far."""
+    fields = _unpack(*command)
+    for unit, name in WAITS.items():
+        if command.name == name:
+            return Wait(unit, *fields)
+    reader = _Reader(npu, registers, command.name)
+    if command.name == "DMA_START":
+        return reader.transfer()
+    require(command in _KINDS, f"{command.name} launches no operation")
+    return reader.kernel(_KINDS[command])
+
+
+@lru_cache(maxsize=1 << 14)
+def _unpack(name: str, value: int) -> tuple[int, ...]:
+    return tuple(FORMATS[name].unpack(value))
+
+
+class _Reader:
+    """Reads only the registers that one operation depends on, so that an unset one is an error."""
+
+    def __init__(self, npu: Npu, registers: Mapping[str, int], launch: str) -> None:
+        self.npu, self.registers, self.launch = npu, registers, launch
+
+    def fields(self, name: str) -> tuple[int, ...]:
+        if name not in self.registers:
+            raise VerifyException(f"{self.launch} needs the register {name}, which has not been set")
+        return _unpack(name, self.registers[name])
+
+    def __getitem__(self, name: str) -> int:
+        return self.fields(name)[0]
+
+    def number(self, name: str, signed: bool) -> int:
+        value = self[name]
+        return value - 0x10000 if signed and value >= 0x8000 else value
+
+    def element(self, name: str) -> Element:
+        signed, width, *_ = self.fields(f"{name}_PRECISION")
+        return Element(BITS[width], bool(signed), self.number(f"{name}_ZERO_POINT", bool(signed)))
+
+    def feature_map(self, name: str) -> FeatureMap:
+        region, b0, b1, b2, b3, y, x, c, left, right, width = map(self.__getitem__, MAPS[name])
+        bricks = bool(self.fields(f"{name}_PRECISION")[2])
+        return FeatureMap(region, (b0, b1, b2, b3), (y, x, c), (left, right), width, bricks)
+
+    def spans(self, name: str) -> tuple[Span, ...]:
+        return tuple(
+            Span(self[f"{name}_REGION"], self[f"{name}{core}_BASE"], length)
+            for core in CORES[: self.npu.cores]
+            if (length := self[f"{name}{core}_LENGTH"]) or not core
+        )
+
+    def window(self) -> dict[str, tuple[int, int]]:
+        y_high, y_low, x_high, x_low, dy, dx, _, small_sub_kernels = self.fields("KERNEL_STRIDE")
+        require(not small_sub_kernels, "4x4 sub-kernels are not supported")
+        stride = 2 * y_high + y_low + 1, 2 * x_high + x_low + 1
+        require(max(stride) <= 3, f"strides are 1 to 3, not {list(stride)}")
+        height, width = self["KERNEL_HEIGHT"] - 1, self["KERNEL_WIDTH"] - 1
+        require(
+            height % dy == width % dx == 0, "a dilated kernel must span an odd number of rows and columns"
+        )
+        return {"taps": (height // dy + 1, width // dx + 1), "stride": stride, "dilation": (dy, dx)}
+
+    def function(self, kind: Kind) -> Function:
+        *_, scaled_operand, operand_rounding = self.fields("IFM_PRECISION")
+        *_, global_scale, rounding = self.fields("OFM_PRECISION")
+        activation, forced = self.fields("ACTIVATION")
+        require(self["ACC_FORMAT"] < 2, "floating-point accumulators are not supported")
+        require(
+            global_scale or kind not in ALWAYS_SCALED, f"{kind} needs the global scale bit of OFM_PRECISION"
+        )
+        ofm = self.element("OFM")
+        signed = (RANGES[forced] or ofm).signed
+        ifm2 = self.element("IFM2") if kind in ELEMENTWISE - UNARY else None
+        *_, swap, scalar = self.fields("IFM2_BROADCAST") if ifm2 else (0, 0)
+        window = {} if kind in ELEMENTWISE else self.window()
+        scales_operands = kind in SCALING_OPERANDS
+        return Function(
+            kind,
+            self.element("IFM"),
+            ofm,
+            (self.number("ACTIVATION_MIN", signed), self.number("ACTIVATION_MAX", signed)),
+            ifm2=ifm2,
+            scalar=self.number("IFM2_SCALAR", ifm2.signed) if ifm2 and scalar else None,
+            swap=bool(swap),
+            taps=window.get("taps", (1, 1)),
+            stride=window.get("stride", (1, 1)),
+            dilation=window.get("dilation", (1, 1)),
+            upscale=UPSCALES[self["IFM_UPSCALE"]],
+            wide_accumulator=bool(self["ACC_FORMAT"]),
+            rounding=ROUNDINGS[rounding],
+            ofm_scale=Scale(*self.fields("OFM_SCALE")) if global_scale else None,
+            opa_scale=Scale(*self.fields("OPA_SCALE")) if scales_operands else None,
+            opb_scale=Scale(self["OPB_SCALE"]) if scales_operands and not scaled_operand else None,
+            scaled_operand=scaled_operand,
+            operand_rounding=ROUNDINGS[operand_rounding],
+            forced_range=RANGES[forced],
+            curve=Curve(str(ACTIVATIONS[activation])) if 0 < activation < FIRST_TABLE else None,
+        )
+
+    def kernel(self, kind: Kind) -> Kernel:
+        if self.npu.product == 65 and (cores := self["PARALLEL_MODE"]) != self.npu.cores:
+            raise VerifyException(f"PARALLEL_MODE asks for {cores} core(s), but the NPU has {self.npu.cores}")
+        function = self.function(kind)
+        windowed = kind in WEIGHTED | POOLS
+        top, left, bottom, right = pad = [self[name] if windowed else 0 for name in PADS]
+        height, width, depth, block_height, block_width, block_depth = map(self.__getitem__, SHAPE + BLOCK)
+        second = function.ifm2 is not None and function.scalar is None
+        along_y, along_x, along_c, *_ = map(bool, self.fields("IFM2_BROADCAST") if second else (0, 0, 0))
+        activation = self["ACTIVATION"]
+        return Kernel(
+            function,
+            (height, width, depth),
+            self["IFM_DEPTH"],
+            self.feature_map("IFM"),
+            self.feature_map("OFM"),
+            (block_height, block_width, block_depth),
+            Banks(self["IFM_IB_END"], self["AB_START"], self["IFM2_IB_START"] if second else 0),
+            ifm2=self.feature_map("IFM2") if second else None,
+            broadcast=(along_y, along_x, along_c),
+            pad=(top, left, bottom, right),
+            part_kernel=windowed and bool(self.fields("KERNEL_STRIDE")[6]),
+            weights=self.spans("WEIGHT") if kind in WEIGHTED else (),
+            scales=self.spans("SCALE") if reads_scale_records(function, pad) else (),
+            table=activation - FIRST_TABLE if activation >= FIRST_TABLE else None,
+            blockdep=self["BLOCKDEP"],
+        )
+
+    def transfer(self) -> Transfer:
+        sides = self.fields("DMA_SRC_REGION"), self.fields("DMA_DST_REGION")
+        source, destination = (region | shram << 8 for region, shram, _ in sides)
+        from_rows, to_rows = (dimensions for *_, dimensions in sides)
+        span = Span(source, self["DMA_SRC"], self["DMA_LEN"])
+        if not (from_rows or to_rows):
+            return Transfer(span, destination, self["DMA_DST"])
+        require(self.npu.product == 65, "only the Ethos-U65 copies several rows in one transfer")
+        require(max(from_rows, to_rows) == 1, "three-dimensional transfers are not supported")
+        skip = self["DMA_SKIP0"]
+        return Transfer(
+            span, destination, self["DMA_DST"], self["DMA_SIZE0"], (skip * from_rows, skip * to_rows)
+        )

@@ -1,0 +1,49 @@
+"""The product of two matrices, either of which may be computed."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.irdl import irdl_op_definition
+
+from rabbet.dialects.boxes import EVERYTHING, Reach, Shape
+from rabbet.dialects.npu.arithmetic import Scaling
+from rabbet.dialects.npu.base import PairOp
+from rabbet.dialects.npu.products import add_product, factors, product_scaling
+from rabbet.dialects.npu.sliding import Window as Window
+from rabbet.dialects.npu.sliding import WindowAttr as WindowAttr
+from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
+from rabbet.dialects.verifying import require
+
+
+@irdl_op_definition
+class MatMulOp(PairOp):
+    """`[..., m, k]` times `[..., k, n]`. The ranks are equal, and leading axes of size 1 broadcast."""
+
+    name = "npu.matmul"
+
+    @staticmethod
+    def combined_shape(lhs: Shape, rhs: Shape) -> Shape:
+        return *np.broadcast_shapes(lhs[:-2], rhs[:-2]), lhs[-2], rhs[-1]
+
+    def reach(self, operand: int) -> tuple[Reach, ...]:
+        *batch, rows, columns = map(Reach, range(len(shape_of(self.result))))
+        sizes = shape_of(self.operands[operand])
+        batch = [reach if size > 1 else EVERYTHING for reach, size in zip(batch, sizes, strict=False)]
+        return (*batch, EVERYTHING, columns) if operand else (*batch, rows, EVERYTHING)
+
+    def implied_scaling(self) -> Scaling:
+        scaling = product_scaling(*map(quantization_of, (self.lhs, self.rhs, self.result)))
+        return scaling.narrowed() if dtype_of(self.lhs) == np.int16 else scaling
+
+    def evaluate(self, *operands: Array) -> Array:
+        lhs, rhs = operands
+        lhs, rhs = factors(lhs, quantization_of(self.lhs), rhs, quantization_of(self.rhs), lhs.shape[-1])
+        total = np.zeros(shape_of(self.result), lhs.dtype)
+        add_product(total, lhs, rhs)
+        return self.finish(total)
+
+    def verify_rules(self) -> None:
+        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
+        fits = len(lhs) == len(rhs) >= 2 and lhs[-1] == rhs[-2]
+        fits = fits and all(a == b or 1 in (a, b) for a, b in zip(lhs[:-2], rhs[:-2], strict=True))
+        require(fits, f"{list(lhs)} cannot be multiplied by {list(rhs)}")
