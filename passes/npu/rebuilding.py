@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, UnknownLoc
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from rabbet.dialects.npu.base import NpuOp
@@ -46,25 +45,6 @@ def transposed(builder: Builder, value: SSAValue, order: Sequence[int]) -> SSAVa
 
 def users(value: SSAValue) -> list[Operation]:
     return [use.operation for use in value.uses]
-
-
-def returned(function: FuncOp) -> list[SSAValue]:
-    return list(_return_op(function).operands)
-
-
-def set_results(function: FuncOp, results: Sequence[SSAValue]) -> None:
-    """Also brings the function's type up to date. Results beyond the former ones have no names."""
-    _return_op(function).operands = results
-    function.update_function_type()  # type: ignore[no-untyped-call]
-    if function.res_attrs:
-        unnamed = [DictionaryAttr({})] * (len(results) - len(function.res_attrs))
-        function.res_attrs = ArrayAttr([*function.res_attrs, *unnamed])
-
-
-def _return_op(function: FuncOp) -> ReturnOp:
-    end = function.get_return_op()
-    assert end is not None
-    return end
 
 
 def trace_back(value: SSAValue) -> tuple[SSAValue, list[ReshapeOp | TransposeOp]]:

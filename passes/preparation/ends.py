@@ -34,7 +34,7 @@ from rabbet.dialects.npu.types import (
 from rabbet.errors import RabbetError
 from rabbet.passes.npu.rebuilding import emit, rebuilt, trace_back, users
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, convert, is_quantize
-from rabbet.passes.preparation.ports import returned, set_results
+from rabbet.passes.preparation.ports import before_return, place, replace_input, returned, set_results
 from rabbet.passes.preparation.solve_layout.regions import takes_any_layout
 from rabbet.passes.rewriting import apply_patterns
 
@@ -68,19 +68,6 @@ def nchw_ends(function: FuncOp) -> tuple[list[int], list[int]]:
     )
 
 
-def _place(op: NpuOp, port: Port, point: InsertPoint) -> SSAValue:
-    op.location = layer_location(port.name)
-    return Builder(point).insert(op).result
-
-
-def replace_input(function: FuncOp, index: int, new: Attribute, restore: Callable[[SSAValue], NpuOp]) -> None:
-    """Gives an input another type. Its readers get the old type back from a new operator."""
-    block, port = function.body.block, input_ports(function)[index]
-    restored = _place(restore(block.insert_arg(new, index)), port, InsertPoint.at_start(block))
-    block.args[index + 1].replace_all_uses_with(restored)
-    block.erase_arg(block.args[index + 1])
-
-
 @dataclass(frozen=True)
 class NhwcEnds(ModulePass):
     """Makes the inputs and outputs that are NCHW into NHWC. `solve-layout` then cancels the transposes."""
@@ -96,7 +83,7 @@ class NhwcEnds(ModulePass):
                 replace_input(function, index, new, lambda value: TransposeOp(value, TO_NCHW))
             results, ports, end = returned(function), output_ports(function), before_return(function)
             for index in outputs:
-                results[index] = _place(TransposeOp(results[index], TO_NHWC), ports[index], end)
+                results[index] = place(TransposeOp(results[index], TO_NHWC), ports[index], end)
             set_results(function, results)
 
 
@@ -150,11 +137,6 @@ def name_conversions(module: ModuleOp) -> None:
             op.location = layer_location(port.name)
 
 
-def before_return(function: FuncOp) -> InsertPoint:
-    assert function.body.block.last_op is not None
-    return InsertPoint.before(function.body.block.last_op)
-
-
 def _must_change(value: SSAValue, wanted: EndType) -> bool:
     """Plain integers, such as the index of a class, stay."""
     return dtype_of(value) != wanted and (is_float(value) or isinstance(element_of(value), QuantizedType))
@@ -194,4 +176,4 @@ def _retyped_output(value: SSAValue, port: Port, wanted: EndType, end: InsertPoi
     element = _stored_as(inner if is_float(value) else value, wanted, name)
     if element_of(inner) == element:
         return inner
-    return _place(ConvertOp(inner if is_float(value) else value, element), port, end)
+    return place(ConvertOp(inner if is_float(value) else value, element), port, end)

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -16,11 +15,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from rabbet.dialects.npu.arithmetic import code_range, dequantize, quantize
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr, layer_location
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, OutputAttr
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
 from rabbet.dialects.npu.types import Quantization, QuantizedType, element_of, quantization_of, quantized
 from rabbet.passes.npu.rebuilding import rebuilt
+from rabbet.passes.preparation.ports import place, return_op
 
 
 @lru_cache(maxsize=1024)
@@ -62,22 +62,20 @@ def _same_limits(output: Output, old: Quantization, new: Quantization) -> Output
 
 
 def _normalize(function: FuncOp) -> None:
-    block, end = function.body.block, function.get_return_op()
-    assert end is not None
+    block, end = function.body.block, return_op(function)
     for op in list(block.ops):
         if isinstance(op, NpuOp) and (new := _normal_form_of(op.result)):
             Rewriter.replace_op(op, _restated(op, new, quantization_of(op.result)))
     for argument, port in zip(block.args, input_ports(function), strict=True):
         if new := _normal_form_of(argument):
-            convert = Builder(InsertPoint.at_start(block)).insert(ConvertOp(argument, new))
-            convert.location = layer_location(port.name)
-            argument.replace_uses_with_if(convert.result, lambda use: use.operation is not convert)  # noqa: B023
+            readers = list(argument.uses)
+            converted = place(ConvertOp(argument, new), port, InsertPoint.at_start(block))
+            for use in readers:
+                use.operation.operands[use.index] = converted
     results = zip(end.operands, function.function_type.outputs, output_ports(function), strict=True)
     for index, (value, promised, port) in enumerate(results):
         if value.type != promised:
-            convert = Builder(InsertPoint.before(end)).insert(ConvertOp(value, element_of(promised)))
-            convert.location = layer_location(port.name)
-            end.operands[index] = convert.result
+            end.operands[index] = place(ConvertOp(value, element_of(promised)), port, InsertPoint.before(end))
 
 
 @dataclass(frozen=True)

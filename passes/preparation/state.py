@@ -7,11 +7,11 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from rabbet.dialects.npu.base import layer_location
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.recipe import EndType
 from rabbet.dialects.npu.signature import Port, functions, input_ports, model_module, output_ports
@@ -21,7 +21,7 @@ from rabbet.frontend.names import require_known
 from rabbet.passes.npu.rebuilding import users
 from rabbet.passes.preparation.ends import before_return, retype_input
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, is_quantize
-from rabbet.passes.preparation.ports import returned, set_results
+from rabbet.passes.preparation.ports import before_return, place, return_op, returned, set_results
 from rabbet.passes.rewriting import apply_patterns
 
 
@@ -37,33 +37,40 @@ class CarryState(ModulePass):
     outputs: tuple[str, ...]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if len(self.inputs) != len(self.outputs):
+            raise RabbetError(f"{len(self.inputs)} inputs cannot be paired with {len(self.outputs)} outputs")
         main = functions(op)[0]
         block, results = main.body.block, list(zip(output_ports(main), returned(main), strict=True))
-        arguments = dict(zip(input_ports(main), main.args, strict=True))
+        arguments, states = dict(zip(input_ports(main), main.args, strict=True)), dict[Port, BlockArgument]()
         outputs = [(port, value) for port, value in results if port.name not in self.outputs] or results[:]
+        by_name = {port.name: value for port, value in results}
         for input, output in zip(self.inputs, self.outputs, strict=True):
             require_known(input, [port.name for port in arguments if not port.state], "input")
-            require_known(output, [port.name for port, _ in results], "output")
-            old, latest = arguments.pop(Port(input)), {port.name: value for port, value in results}[output]
-            held, given = (f"{dtype_of(value)} {list(shape_of(value))}" for value in (old, latest))
-            if held != given:
-                raise RabbetError(
-                    f"{output!r} is {given}, so it cannot be the state {input!r}, which is {held}"
-                )
-            if old.type != latest.type:
-                raise RabbetError(f"{output!r} and {input!r} have different scales; quantise them alike")
-            # State comes after the other inputs and outputs.
+            require_known(output, list(by_name), "output")
             state = Port(input, state=True)
-            new = arguments[state] = block.insert_arg(old.type, len(block.args))
-            old.replace_all_uses_with(new)
-            block.erase_arg(old)
-            outputs = [(port, new if value is old else value) for port, value in [*outputs, (state, latest)]]
+            states[state] = arguments.pop(Port(input))
+            _require_alike(input, states[state], output, by_name[output])
+            outputs.append((state, by_name[output]))
 
-        assert block.last_op is not None
-        block.erase_op(block.last_op)
-        ports, values = zip(*outputs, strict=True)
-        carried = model_module(main.body.detach_block(block), values, list(arguments), ports)
+        # One state may be handed on to another, so they are all returned before any argument moves.
+        end = ReturnOp(*(value for _, value in outputs))
+        Rewriter.replace_op(return_op(main), end)
+        for old in states.values():
+            old.replace_all_uses_with(block.insert_arg(old.type, len(block.args)))
+            block.erase_arg(old)
+        values = list(end.operands)
+        block.erase_op(end)
+        ports = [*arguments, *states], [port for port, _ in outputs]
+        carried = model_module(main.body.detach_block(block), values, *ports)
         Rewriter.replace_op(main, carried.body.block.detach_op(functions(carried)[0]))
+
+
+def _require_alike(input: str, state: SSAValue, output: str, latest: SSAValue) -> None:
+    held, given = (f"{dtype_of(value)} {list(shape_of(value))}" for value in (state, latest))
+    if held != given:
+        raise RabbetError(f"{output!r} is {given}, so it cannot be the state {input!r}, which is {held}")
+    if state.type != latest.type:
+        raise RabbetError(f"{output!r} and {input!r} have different scales; quantise them alike")
 
 
 @dataclass(frozen=True)
@@ -87,9 +94,6 @@ class QuantizeState(ModulePass):
             results, position = returned(main), output_ports(main).index(port)
             latest = codes_of(results[position]) or results[position]
             if latest.type != main.args[index].type:
-                convert = ConvertOp(latest, element_of(main.args[index]))
-                convert.location = layer_location(port.name)
-                Rewriter.insert_op(convert, before_return(main))
-                latest = convert.result
+                latest = place(ConvertOp(latest, element_of(main.args[index])), port, before_return(main))
             results[position] = latest
             set_results(main, results)

@@ -22,7 +22,7 @@ from rabbet.dialects.npu.whole import BY_ONE, LARGEST, SIGNED, UNSCALED, are_who
 from rabbet.passes.npu.rebuilding import emit, rebuilt
 from rabbet.passes.preparation.ends import replace_input
 from rabbet.passes.preparation.fold_qdq.conversions import limits_of, only_selects, with_limits
-from rabbet.passes.preparation.ports import returned, set_results
+from rabbet.passes.preparation.ports import replace_input, returned, set_results
 from rabbet.passes.preparation.recover_integers.ranges import Range, arithmetic_range, hull
 
 
