@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.types import Array, Quantization
+from rabbet.dialects.npu.types import Array, Quantization, quantization_of
 
 
 class Rounding(StrEnum):
@@ -121,6 +122,15 @@ def code_range(storage: np.dtype[Any]) -> tuple[int, int]:
 def value_range(storage: np.dtype[Any]) -> tuple[float, float]:
     """`code_range`, or for floats the infinities."""
     return (-np.inf, np.inf) if storage.kind == "f" else code_range(storage)
+
+
+def largest_distance(value: SSAValue) -> int:
+    """How far from its zero point a code can lie. Floats cannot overflow, and count as 0."""
+    q = quantization_of(value)
+    if q.storage.kind == "f":
+        return 0
+    low, high = code_range(q.storage)
+    return max(high - min(q.zero_points), max(q.zero_points) - low)
 
 
 def saturate(values: Array, storage: np.dtype[Any]) -> Array:

@@ -33,7 +33,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
 from rabbet.dialects.nominal import Nominal
-from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range, value_range
+from rabbet.dialects.npu.arithmetic import Rounding, Scaling, along_axis, code_range, value_range
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.types import (
     Array,
@@ -292,3 +292,22 @@ class ConstOp(NpuOp):
 def constant_of(value: SSAValue) -> Array | None:
     """The codes of a value, if it is a constant."""
     return value.owner.evaluate() if isinstance(value.owner, ConstOp) else None
+
+
+def known_codes(value: SSAValue) -> Array:
+    """The codes of a value that has been found to be a constant."""
+    assert isinstance(value.owner, ConstOp)
+    return value.owner.evaluate()
+
+
+def centered_constant(value: SSAValue) -> Array:
+    """A constant less its zero points. Since weights are many, the type is no wider than it must be."""
+    codes, q = known_codes(value), quantization_of(value)
+    if q.storage.kind != "u" and not any(q.zero_points):
+        return codes
+    wider = np.dtype(f"i{min(2 * codes.itemsize, 8)}")
+    return np.asarray(codes.astype(wider) - along_axis(q.zero_points, q, codes.ndim).astype(wider))
+
+
+def computed_operands(op: Operation) -> list[SSAValue]:
+    return [value for value in op.operands if not isinstance(value.owner, ConstOp)]

@@ -38,6 +38,12 @@ class Window(Record, frozen=True):
         )
         return Reach(0), rows, columns, channels
 
+    def on_input(self, axis: int, size: int, count: int) -> Array:
+        """For each of `count` windows along an axis of `size`, which taps lie on the input."""
+        starts = np.arange(count)[:, None] * self.stride[axis] - self.pad[axis]
+        places = starts + np.arange(self.size[axis]) * self.dilation[axis]
+        return np.asarray((places >= 0) & (places < size))
+
     def patch(self, image: Array, box: Box, fill: float) -> Array:
         """The pixels that a box of the result reads, with `fill` for padding."""
         inside, margins = [slice(*box[0])], [(0, 0)]

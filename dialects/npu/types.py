@@ -163,6 +163,10 @@ def shape_of(subject: SSAValue | Attribute) -> Shape:
     return tuple([size.data for size in tensor.shape.data])  # twice as fast as `get_shape`
 
 
+def bytes_of(subject: SSAValue | Attribute) -> int:
+    return math.prod(shape_of(subject)) * dtype_of(subject).itemsize
+
+
 def tensor_type(shape: Sequence[int], element: Attribute) -> TensorType[Attribute]:
     return TensorType.new([_sizes(tuple(shape)), element, _NO_ENCODING])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,15 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, ceil_div, extent, slices, whole
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling
-from rabbet.dialects.npu.base import OUTPUT, TYPES, ArithmeticOp, Output, OutputAttr, require_rank
+from rabbet.dialects.npu.base import (
+    OUTPUT,
+    TYPES,
+    ArithmeticOp,
+    Output,
+    OutputAttr,
+    centered_constant,
+    require_rank,
+)
 from rabbet.dialects.npu.products import add_product, factors, product_scaling
 from rabbet.dialects.npu.sliding import Window as Window
 from rabbet.dialects.npu.sliding import WindowAttr as WindowAttr
@@ -33,6 +42,15 @@ class WeightedOp(ArithmeticOp):
         """The axis of the weights that runs along the result's channels."""
         return 0
 
+    def terms(self) -> int:
+        """How many weights each channel of the result has."""
+        shape = shape_of(self.weights)
+        return math.prod(shape) // shape[self.channel_axis()]
+
+    def filters(self) -> Array:
+        """Constant weights less their zero points, as `[outputs, ..., inputs]`. Depthwise has one input."""
+        return centered_constant(self.weights).swapaxes(0, self.channel_axis())
+
     def implied_scaling(self) -> Scaling:
         scaling = product_scaling(*map(quantization_of, (self.input, self.weights, self.result)))
         return scaling.narrowed() if dtype_of(self.bias) == np.int64 else scaling
@@ -41,8 +59,8 @@ class WeightedOp(ArithmeticOp):
         return self.evaluate_box(whole(shape_of(self.result)), *operands)
 
     def factors(self, input: Array, weights: Array) -> tuple[Array, Array]:
-        terms = weights.size // weights.shape[self.channel_axis()]
-        return factors(input, quantization_of(self.input), weights, quantization_of(self.weights), terms)
+        types = quantization_of(self.input), quantization_of(self.weights)
+        return factors(input, types[0], weights, types[1], self.terms())
 
     def biased(self, total: Array, bias: Array, channels: slice = slice(None)) -> Array:
         """The result, from the sums of products of some channels."""

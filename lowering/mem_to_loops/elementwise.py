@@ -8,7 +8,7 @@ import numpy as np
 
 from rabbet.dialects.loop.expressions import ZERO, Expr, Index, apply, expression
 from rabbet.dialects.loop.ops import Family
-from rabbet.dialects.npu.arithmetic import code_range
+from rabbet.dialects.npu.arithmetic import code_range, largest_distance
 from rabbet.dialects.npu.base import NpuOp, layer_name
 from rabbet.dialects.npu.elementwise import (
     AddOp,
@@ -27,16 +27,7 @@ from rabbet.dialects.npu.real import DivideOp, PowerOp, RoundOp, Toward
 from rabbet.dialects.npu.types import Quantization, is_float, quantization_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.mem_to_loops.nest import Nest, build
-from rabbet.lowering.mem_to_loops.outputs import (
-    Bounded,
-    as_code,
-    clamp,
-    clamp_codes,
-    finish,
-    reach_of,
-    scaled,
-    widened,
-)
+from rabbet.lowering.mem_to_loops.outputs import Bounded, as_code, clamp, clamp_codes, finish, scaled, widened
 
 
 @build.register
@@ -64,7 +55,9 @@ def code(nest: Nest, operand: int = 0) -> Expr:
 
 
 def centered(nest: Nest, operand: int = 0) -> Bounded:
-    return Bounded(nest.centered(operand, _broadcast(nest, operand)), reach_of(nest.op.operands[operand]))
+    return Bounded(
+        nest.centered(operand, _broadcast(nest, operand)), largest_distance(nest.op.operands[operand])
+    )
 
 
 def _parameters(nest: Nest, q: Quantization, name: str, values: np.ndarray) -> Expr:

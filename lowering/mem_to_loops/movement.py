@@ -9,13 +9,14 @@ import numpy as np
 
 from rabbet.dialects.loop.expressions import Expr, Index, apply, index
 from rabbet.dialects.loop.ops import Family
+from rabbet.dialects.npu.arithmetic import largest_distance
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, PadOp, ResizeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.sampling import UNIT, Sampling
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
 from rabbet.lowering.mem_to_loops.nest import Nest, build
-from rabbet.lowering.mem_to_loops.outputs import reach_of, widened
+from rabbet.lowering.mem_to_loops.outputs import widened
 
 
 @build.register
@@ -72,7 +73,7 @@ def _resize(op: ResizeOp, nest: Nest, at: list[Index]) -> Expr:
         [(tap(axis, "lower"), unit - tap(axis, "weight")), (tap(axis, "upper"), tap(axis, "weight"))]
         for axis in (1, 2)
     )
-    bound = 4 * reach_of(op.input) * UNIT**2 * signed
+    bound = 4 * largest_distance(op.input) * UNIT**2 * signed
     terms = (
         widened(nest.read(0, [at[0], row, column, at[3]]), bound) * row_weight * column_weight
         for column, column_weight in columns

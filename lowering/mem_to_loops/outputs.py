@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
-
 from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Operand, apply, expression
-from rabbet.dialects.npu.arithmetic import Scaling, code_range, value_range
+from rabbet.dialects.npu.arithmetic import Scaling, value_range
 from rabbet.dialects.npu.base import ArithmeticOp
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of
 from rabbet.lowering.mem_to_loops.nest import Nest
@@ -18,14 +16,6 @@ class Bounded(NamedTuple):
     value: Expr
     bound: int
     """On its size, which decides between 32 and 64 bits."""
-
-
-def reach_of(tensor: SSAValue) -> int:
-    """How far an element can be from the zero point."""
-    if is_float(tensor):
-        return 0
-    (low, high), zero_points = code_range(dtype_of(tensor)), quantization_of(tensor).zero_points
-    return max(max(zero_points) - low, high - min(zero_points))
 
 
 def widened(value: Operand, bound: int) -> Expr:

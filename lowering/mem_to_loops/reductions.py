@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 from rabbet.dialects.loop.expressions import Index, apply
 from rabbet.dialects.loop.ops import Family
+from rabbet.dialects.npu.arithmetic import largest_distance
 from rabbet.dialects.npu.reductions import ArgMaxOp, ExtremeOp, MeanOp, ReduceMaxOp, ReduceOp, SummingOp
 from rabbet.dialects.npu.types import is_float, shape_of
 from rabbet.lowering.mem_to_loops.nest import Nest, build
-from rabbet.lowering.mem_to_loops.outputs import clamp, clamp_codes, finish, limits, reach_of
+from rabbet.lowering.mem_to_loops.outputs import clamp, clamp_codes, finish, limits
 from rabbet.lowering.mem_to_loops.windows import start_sum
 from rabbet.targets.c.rescaling import ROOM_32
 
@@ -28,7 +29,7 @@ def _gathered(op: ReduceOp, nest: Nest) -> Iterator[list[Index]]:
 
 @build.register
 def _sum(op: SummingOp, nest: Nest) -> Family:
-    bound = op.count() * reach_of(op.input)
+    bound = op.count() * largest_distance(op.input)
     with nest.tile():
         total = start_sum(nest, bound)
         with _gathered(op, nest) as source:

@@ -11,14 +11,14 @@ import numpy as np
 from rabbet.dialects.loop.arrays import Declared, Place, Type, type_named
 from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index, load
 from rabbet.dialects.loop.ops import Family
-from rabbet.dialects.npu.arithmetic import value_range
+from rabbet.dialects.npu.arithmetic import largest_distance, value_range
 from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp
 from rabbet.dialects.npu.sliding import Window
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, WeightedOp
 from rabbet.lowering.mem_to_loops.nest import Nest, build
-from rabbet.lowering.mem_to_loops.outputs import clamp_codes, finish, reach_of
+from rabbet.lowering.mem_to_loops.outputs import clamp_codes, finish
 from rabbet.targets.c.filters import Filters
 from rabbet.targets.c.rescaling import ROOM_32
 
@@ -33,8 +33,8 @@ def start_sum(nest: Nest, bound: int) -> Load:
 def _weighted(op: WeightedOp, nest: Nest) -> Family:
     window = op.window.data if isinstance(op, ConvolutionOp) else Window()
     depth = 1 if isinstance(op, DepthwiseOp) else shape_of(op.weights)[-1]
-    taps, filters = math.prod(window.size) * depth, Filters.of(op, nest.cpu)
-    bound = taps * reach_of(op.input) * reach_of(op.weights) + reach_of(op.bias)
+    filters = Filters.of(op, nest.cpu)
+    bound = op.terms() * largest_distance(op.input) * largest_distance(op.weights) + largest_distance(op.bias)
     if filters:
         bound = ROOM_32 * (filters.bias.dtype == np.int64)
         _declare(nest, filters)
@@ -110,7 +110,7 @@ def _input_channel(op: WeightedOp, channel: Index) -> Expr:
 @build.register
 def _matmul(op: MatMulOp, nest: Nest) -> Family:
     terms = shape_of(op.lhs)[-1]
-    bound = terms * reach_of(op.lhs) * reach_of(op.rhs)
+    bound = terms * largest_distance(op.lhs) * largest_distance(op.rhs)
     with nest.tile() as (*batch, row, column):
         lhs, rhs = (
             [at if size > 1 else ZERO for at, size in zip(batch, shape_of(operand), strict=False)]
@@ -149,7 +149,7 @@ def _max_pool(op: MaxPoolOp, nest: Nest) -> Family:
 def _avg_pool(op: AvgPoolOp, nest: Nest) -> Family:
     window = op.window.data
     with nest.tile() as at:
-        total = start_sum(nest, 2 * math.prod(window.size) * reach_of(op.input))
+        total = start_sum(nest, 2 * math.prod(window.size) * largest_distance(op.input))
         with nest.loops(ky=window.size[0], kx=window.size[1], k=1) as taps:
             x = nest.read(0, [*_under_tap(window, at, taps), at[3]], 0 if any(window.pad) else None)
             nest.store(total, total + x)
@@ -161,10 +161,8 @@ def _avg_pool(op: AvgPoolOp, nest: Nest) -> Family:
 
 def _real_taps(op: AvgPoolOp, nest: Nest, axis: int) -> Expr:
     """How many taps along the height (0) or the width (1) lie on the input."""
-    window = op.window.data
-    starts = np.arange(shape_of(op.result)[1 + axis])[:, None] * window.stride[axis] - window.pad[axis]
-    pixels = starts + np.arange(window.size[axis]) * window.dilation[axis]
-    counts = ((pixels >= 0) & (pixels < shape_of(op.input)[1 + axis])).sum(1, np.int32)
+    size, count = (shape_of(value)[1 + axis] for value in (op.input, op.result))
+    counts = op.window.data.on_input(axis, size, count).sum(1, np.int32)
     if len(set(counts.tolist())) == 1:
         return index(int(counts[0]))
     return nest.table(("real_rows", "real_columns")[axis], counts, nest.at[1 + axis])

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from rabbet.dialects.boxes import ceil_div, round_up
 from rabbet.dialects.loop.arrays import dtype_named
-from rabbet.dialects.loop.expressions import Apply, Load, parts
+from rabbet.dialects.loop.expressions import Load
 from rabbet.dialects.loop.ops import Family, ForOp, IfOp, KernelOp, kernels
 from rabbet.dialects.loop.schedule import (
     AnyStep,
@@ -30,7 +30,7 @@ from rabbet.dialects.loop.schedule import (
     Vectorize,
 )
 from rabbet.dialects.loop.scopes import Scope
-from rabbet.passes.loop.steps.editing import accesses, loops_in, statements_in, writes
+from rabbet.passes.loop.steps.editing import accesses, loops_in, padded_loads, statements_in, writes
 from rabbet.passes.loop.steps.ordering import is_contiguous
 from rabbet.targets.description import Processor, target_of
 
@@ -66,8 +66,7 @@ class _Chooser:
                 name = statement.variable.data
                 self.count[name] = max(self.count.get(name, 0), self.scope.ranges[name][1] + 1)
         self.loops = {loop.variable.data: loop for loop in loops_in(kernel)}
-        found = (part for op in statements_in(kernel) for expr in op.expressions() for part in parts(expr))
-        self.is_padded = any(isinstance(part, Apply) and part.function == "padded" for part in found)
+        self.is_padded = bool(padded_loads(kernel))
         self.has_intrinsics = cpu.isa != "portable"
         self.is_guarded = any(isinstance(op, IfOp) for op in kernel.walk())
 

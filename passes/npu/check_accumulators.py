@@ -15,7 +15,7 @@ from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of, layer_nam
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.softmax import difference_scaling_16
-from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
+from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 
@@ -68,12 +68,10 @@ def _check_sums(op: WeightedOp) -> None:
     if weights is None or bias is None or bits is None:
         return
     low, high = (code - quantization_of(op.input).zero_point for code in code_range(dtype_of(op.input)))
-    terms = math.prod(shape_of(op.weights)) // len(bias)
     largest_product = (high - low) * 2 ** (8 * weights.itemsize)
-    if terms * largest_product + np.abs(bias, dtype=float).max() < 2 ** (bits - 1):
+    if op.terms() * largest_product + np.abs(bias, dtype=float).max() < 2 ** (bits - 1):
         return  # nearly every layer, without a look at its weights
-    rows = np.moveaxis(weights, op.channel_axis(), 0).reshape(len(bias), terms).astype(np.int64)
-    rows -= np.array(quantization_of(op.weights).zero_points)[:, None]
+    rows = op.filters().reshape(len(bias), -1)
     positive, negative = np.maximum(rows, 0).sum(1, float), np.minimum(rows, 0).sum(1, float)
     for sums in (bias + positive * high + negative * low, bias + positive * low + negative * high):
         if (beyond := np.flatnonzero((sums < -(2 ** (bits - 1))) | (sums >= 2 ** (bits - 1)))).size:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 
 from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import Layout, Memory
@@ -55,10 +55,6 @@ class Input(NamedTuple):
     @classmethod
     def like(cls, value: SSAValue) -> Input:
         return cls(value.type, is_row_major(value))
-
-
-def computed_operands(op: Operation) -> list[SSAValue]:
-    return [value for value in op.operands if not isinstance(value.owner, ConstOp)]
 
 
 def is_row_major(value: SSAValue) -> bool:

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import UnknownLoc
+from xdsl.dialects.builtin import IntegerAttr, UnknownLoc, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from rabbet.dialects.npu.base import NpuOp
-from rabbet.dialects.npu.movement import ReshapeOp, TransposeOp
+from rabbet.dialects.npu.base import NpuOp, ints
+from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.reductions import ReduceOp
 from rabbet.dialects.npu.types import element_of, shape_of, tensor_type
 
 
@@ -56,10 +57,40 @@ def trace_back(value: SSAValue) -> tuple[SSAValue, list[ReshapeOp | TransposeOp]
     return value, moves
 
 
-def axis_after(move: ReshapeOp | TransposeOp, axis: int) -> int | None:
-    """Where an axis of the input ends up, unless it is split or merged."""
-    if isinstance(move, TransposeOp):
-        return move.order.get_values().index(axis)
-    before, after = shape_of(move.input), shape_of(move.result)
-    place = math.prod(before[:axis]), before[axis]
-    return next((new for new, size in enumerate(after) if (math.prod(after[:new]), size) == place), None)
+def axis_after(moves: Sequence[ReshapeOp | TransposeOp], axis: int) -> int | None:
+    """Where an axis ends up after some moves, unless it is split or merged."""
+    for move in moves:
+        if isinstance(move, TransposeOp):
+            axis = move.order.get_values().index(axis)
+            continue
+        before, after = shape_of(move.input), shape_of(move.result)
+        places = [(math.prod(after[:new]), size) for new, size in enumerate(after)]
+        if (place := (math.prod(before[:axis]), before[axis])) not in places:
+            return None
+        axis = places.index(place)
+    return axis
+
+
+def moved_alike(builder: Builder, value: SSAValue, moves: Sequence[ReshapeOp | TransposeOp]) -> SSAValue:
+    """Another value of the same shape, taken through copies of some moves."""
+    for move in moves:
+        value = emit(builder, rebuilt(move, [value], element_of(value)))
+    return value
+
+
+def transposed_properties(op: NpuOp, order: Sequence[int]) -> dict[str, Attribute]:
+    """Those that name axes, for the same operator on tensors that have been transposed by `order`."""
+
+    def reordered(values: Sequence[int]) -> Attribute:
+        return ints([values[axis] for axis in order])
+
+    match op:
+        case ConcatOp():
+            return {"axis": IntegerAttr(order.index(op.axis.value.data), i64)}
+        case ReduceOp():
+            return {"axes": ints(sorted(map(order.index, op.axes.get_values())))}
+        case PadOp():
+            return {"before": reordered(op.before.get_values())}
+        case SliceOp():
+            return {"start": reordered(op.start.get_values()), "step": reordered(op.step.get_values())}
+    return {}

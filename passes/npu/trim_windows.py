@@ -64,10 +64,8 @@ class TrimWindow(RewritePattern):
 
 def _meets_input(op: Sliding, axis: int) -> Array:
     """For each tap along an axis, whether it lies on the input in any position of the window."""
-    window = op.window.data
-    starts = np.arange(shape_of(op.result)[1 + axis]) * window.stride[axis] - window.pad[axis]
-    places = starts + np.arange(window.size[axis])[:, None] * window.dilation[axis]
-    return np.asarray(((places >= 0) & (places < shape_of(op.input)[1 + axis])).any(1))
+    size, count = (shape_of(value)[1 + axis] for value in (op.input, op.result))
+    return np.asarray(op.window.data.on_input(axis, size, count).any(0))
 
 
 def _idle_taps(op: Sliding, axis: int, counts: Array) -> tuple[int, int]:

@@ -32,7 +32,7 @@ from rabbet.dialects.npu.types import (
     tensor_type,
 )
 from rabbet.errors import RabbetError
-from rabbet.passes.npu.rebuilding import emit, rebuilt, trace_back, users
+from rabbet.passes.npu.rebuilding import emit, moved_alike, rebuilt, trace_back, users
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, convert, is_quantize
 from rabbet.passes.preparation.ports import before_return, place, replace_input, returned, set_results
 from rabbet.passes.preparation.solve_layout.regions import takes_any_layout
@@ -119,9 +119,8 @@ class NarrowIndices(ModulePass):
             results, builder = returned(function), Builder(before_return(function))
             for index, (source, moves) in enumerate(map(trace_back, results)):
                 if isinstance(maker := source.owner, ArgMaxOp) and dtype_of(source) == np.int64:
-                    results[index] = emit(builder, rebuilt(maker, maker.operands, i32))
-                    for move in moves:
-                        results[index] = emit(builder, rebuilt(move, [results[index]], i32))
+                    narrow = emit(builder, rebuilt(maker, maker.operands, i32))
+                    results[index] = moved_alike(builder, narrow, moves)
             set_results(function, results)
         apply_patterns(op)
 

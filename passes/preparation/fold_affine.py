@@ -70,9 +70,7 @@ class FoldIntoWeights(RewritePattern):
             return
         if not all(step.result.has_one_use() for step in (layer, *moves)):
             return
-        channel_axis: int | None = len(shape_of(source)) - 1
-        for move in moves:
-            channel_axis = None if channel_axis is None else axis_after(move, channel_axis)
+        channel_axis = axis_after(moves, len(shape_of(source)) - 1)
         weights, bias = Stored.of(layer.weights), Stored.of(layer.bias)
         if weights is None or bias is None or not affine.varying_axes() <= {channel_axis}:
             return

@@ -19,7 +19,7 @@ from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.names import require_known
 from rabbet.passes.npu.rebuilding import users
-from rabbet.passes.preparation.ends import before_return, retype_input
+from rabbet.passes.preparation.ends import retype_input
 from rabbet.passes.preparation.fold_qdq.conversions import codes_of, is_quantize
 from rabbet.passes.preparation.ports import before_return, place, return_op, returned, set_results
 from rabbet.passes.rewriting import apply_patterns

@@ -79,7 +79,7 @@ class MoveConstant(RewritePattern):
         elif isinstance(op, SliceOp):
             channels = op.start.get_values()[axis] + op.step.get_values()[axis] * np.arange(codes.shape[axis])
             moved = constant.with_channels(codes, axis, channels)
-        elif (new_axis := axis_after(op, axis)) is not None:
+        elif (new_axis := axis_after([op], axis)) is not None:
             moved = constant.with_channels(codes, new_axis)
         else:
             return

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.npu.arithmetic import centered, code_range
+from rabbet.dialects.npu.arithmetic import code_range
 from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of
 from rabbet.dialects.npu.weighted import ConvOp, FullyConnectedOp, TransposedConvOp, WeightedOp
@@ -31,10 +31,9 @@ class Filters(NamedTuple):
         codes, bias = constant_of(op.weights), constant_of(op.bias)
         if codes is None or bias is None:
             return None
-        q = quantization_of(op.weights)
+        weights, q = op.filters().reshape(len(bias), -1), quantization_of(op.weights)
         if any(q.zero_points) or q.storage.kind == "u":
-            codes = narrowest(centered(codes, q))
-        weights = np.moveaxis(codes, op.channel_axis(), 0).reshape(len(bias), -1)
+            weights = narrowest(weights)
         if is_float(op.result):
             return cls(weights, bias, None, by_rows=False)
         (low, high), zero_point = code_range(dtype_of(op.input)), quantization_of(op.input).zero_point

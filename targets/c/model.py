@@ -16,7 +16,7 @@ from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.pools import PoolOp
-from rabbet.dialects.npu.types import Array, dtype_of, is_float, shape_of
+from rabbet.dialects.npu.types import Array, bytes_of, dtype_of, is_float, shape_of
 from rabbet.targets.c.filters import Filters
 from rabbet.targets.description import Target
 from rabbet.targets.model import Blob, Prices, Storages, Work
@@ -115,6 +115,5 @@ class CLayer:
         traffic: dict[str, Array] = defaultdict(lambda: np.zeros(len(tiles)))
         share = tiles.prod(1) / math.prod(self.body.shape)
         for tensor, storage in zip([*self.body.arguments, self.body.result], storages, strict=True):
-            size = math.prod(shape_of(tensor)) * dtype_of(tensor).itemsize
-            traffic[self.target.device_name(storage.memory)] += share * size
+            traffic[self.target.device_name(storage.memory)] += share * bytes_of(tensor)
         return traffic

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.arithmetic import centered, code_range
-from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of
+from rabbet.dialects.npu.arithmetic import code_range, largest_distance
+from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of, known_codes
 from rabbet.dialects.npu.curves import Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, AddOp, BinaryOp, ConvertOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp, ShiftOp, ZeroExtendOp
@@ -106,13 +106,6 @@ def overhang(op: ConvolutionOp | PoolOp, axis: int) -> tuple[int, int]:
     window, size, count = op.window.data, shape_of(op.input)[1 + axis], shape_of(op.result)[1 + axis]
     covered = (count - 1) * window.stride[axis] + window.span(axis)
     return window.pad[axis], max(covered - window.pad[axis] - size, 0)
-
-
-def largest_distance(value: SSAValue) -> int:
-    """How far from the zero point a code can lie."""
-    q = quantization_of(value)
-    low, high = code_range(q.storage)
-    return max(high - min(q.zero_points), max(q.zero_points) - low)
 
 
 def first(values: Iterable[object]) -> object:
@@ -230,23 +223,19 @@ def weight_range(op: ConvolutionOp) -> object:
 
 @limit(KERNEL_LIMITS, f"one output's weights must sum to at most {LARGEST_WEIGHT_SUM} in size", ConvolutionOp)
 def weight_sum(op: ConvolutionOp) -> object:
-    if math.prod(shape_of(op.weights)) // shape_of(op.bias)[0] * LARGEST_WEIGHT <= LARGEST_WEIGHT_SUM:
+    if op.terms() * LARGEST_WEIGHT <= LARGEST_WEIGHT_SUM:
         return None
     return largest if (largest := int(_magnitudes(op).sum(1).max())) > LARGEST_WEIGHT_SUM else None
 
 
 def _magnitudes(op: ConvolutionOp) -> Any:
     """The sizes of the weights, with a row for each output."""
-    weights = constant_of(op.weights)
-    assert weights is not None
-    sizes = np.abs(centered(weights, quantization_of(op.weights)))
-    return np.moveaxis(sizes, op.channel_axis(), 0).reshape(shape_of(op.bias)[0], -1)
+    return np.abs(op.filters(), dtype=np.int64).reshape(-1, op.terms())
 
 
 @limit(KERNEL_LIMITS, "the bias must fit 40 bits", ConvolutionOp)
 def bias_range(op: ConvolutionOp) -> object:
-    bias = constant_of(op.bias)
-    assert bias is not None
+    bias = known_codes(op.bias)
     return first(value for value in (int(bias.min()), int(bias.max())) if not -(2**39) <= value < 2**39)
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from rabbet.dialects.npu.arithmetic import largest_distance
 from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp
 from rabbet.dialects.npu.elementwise import BinaryOp, ConvertOp
 from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
@@ -16,7 +17,7 @@ from rabbet.dialects.npu.reductions import ArgMaxOp, ExtremeOp, SoftmaxOp, Summi
 from rabbet.dialects.npu.softmax import SUM_BITS
 from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, FullyConnectedOp, WeightedOp
-from rabbet.targets.ethosu.limits import Limit, feature_maps, first, largest_distance, limit
+from rabbet.targets.ethosu.limits import Limit, feature_maps, first, limit
 
 STORAGES = frozenset(map(np.dtype, ("int8", "uint8", "int16", "int32")))
 MOST_CLASSES = {1: 2**SUM_BITS - 1, 2: 2**16 - 1}

@@ -20,14 +20,15 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.ethosu.operations import Element, Function, Kind, Triple
-from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.mem.buffers import BRICK
+from rabbet.dialects.npu.base import ConstOp, NpuOp, known_codes
 from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp, ZeroExtendOp
 from rabbet.dialects.npu.movement import ConcatOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
-from rabbet.dialects.npu.weighted import ConvolutionOp, DepthwiseOp
+from rabbet.dialects.npu.weighted import ConvolutionOp
 from rabbet.targets.ethosu.functions import copy_function, element, function_of, only_shifts, swaps_operands
 from rabbet.targets.ethosu.limits import LONGEST_AXIS
 from rabbet.targets.ethosu.parts import Part, Selection, Source, View, Weights
@@ -38,7 +39,7 @@ def select(body: Body) -> Selection:
     last, table = body.result.owner, None
     if isinstance(last, LookupOp):
         parts = [_with(part, _looking_up(part.function, last)) for part in _parts(last.input)]
-        table = _table_bytes(_constant(last.table))
+        table = _table_bytes(known_codes(last.table))
     else:
         parts = _parts(body.result)
     weights = next((_weights(op) for op in body.operators if isinstance(op, ConvolutionOp)), None)
@@ -151,14 +152,9 @@ def _table_bytes(table: Array) -> bytes:
 
 
 def _weights(op: ConvolutionOp) -> Weights:
-    values, zero_points = _constant(op.weights), quantization_of(op.weights).zero_points
-    if isinstance(op, DepthwiseOp):
-        values = values.transpose(3, 1, 2, 0)
-    if any(zero_points) or values.dtype.kind == "u":
-        values = values - np.array(zero_points, np.int16).reshape(-1, 1, 1, 1)
-    scaling = op.scaling()
+    values, scaling = op.filters(), op.scaling()
     multipliers, shifts = (np.full(len(values), row, np.int64) for row in scaling[:2])
-    return Weights(values, _constant(op.bias).astype(np.int64), multipliers, shifts)
+    return Weights(values, known_codes(op.bias).astype(np.int64), multipliers, shifts)
 
 
 def _cut_to_fit(part: Part) -> Iterator[Part]:
@@ -177,7 +173,7 @@ def _cut_to_fit(part: Part) -> Iterator[Part]:
         start[view.axes[axis]] += first * view.steps[axis]
         return dataclasses.replace(view, shape=_ints(shape), start=_ints(start))
 
-    piece = LONGEST_AXIS // 16 * 16  # whole bricks
+    piece = LONGEST_AXIS // BRICK * BRICK
     for first in range(0, size, piece):
         ifm = Source(part.ifm.input, cut(part.ifm.view, first))
         ifm2 = part.ifm2 and Source(part.ifm2.input, cut(part.ifm2.view, first))
@@ -186,12 +182,6 @@ def _cut_to_fit(part: Part) -> Iterator[Part]:
 
 def _with(part: Part, function: Function) -> Part:
     return dataclasses.replace(part, function=function)
-
-
-def _constant(value: SSAValue) -> Array:
-    array = constant_of(value)
-    assert array is not None, "the limits demand a constant"
-    return array
 
 
 def _triple(value: SSAValue) -> Triple:

@@ -13,14 +13,12 @@ from rabbet.dialects.loop.arrays import Declared, Type, dtype_named
 from rabbet.dialects.loop.expressions import (
     ONE,
     ZERO,
-    Apply,
     Expr,
     Index,
     Load,
     apply,
     load,
     loads,
-    parts,
     variable,
     variables,
 )
@@ -31,10 +29,11 @@ from rabbet.passes.loop.steps.editing import (
     accesses,
     apply_step,
     check,
+    is_padded,
     locals_in,
     loops_in,
+    padded_loads,
     rewrite,
-    statements_in,
     writes,
 )
 from rabbet.passes.loop.steps.ordering import fuse, is_contiguous
@@ -87,12 +86,7 @@ def cache_read(step: CacheRead, loop: ForOp) -> None:
     for inner in loops_in(loop)[1:]:
         if accesses(inner, step.array):
             check(counts.setdefault(inner.variable.data, inner.count) == inner.count, "its loops have tails")
-    found = (part for op in statements_in(loop) for expr in op.expressions() for part in parts(expr))
-    fills = {
-        p.arguments[1]
-        for p in found
-        if isinstance(p, Apply) and p.function == "padded" and p.arguments[0] == element
-    }
+    fills = {found.arguments[1] for found in padded_loads(loop) if found.arguments[0] == element}
     check(len(fills) <= 1 and not any(map(loads, fills)), f"it pads {step.array} with more than one constant")
     axes = [_axis(at, counts, step.array) for at in element.indices]
     sizes = [scope.range(axis.length)[1] for axis in axes]
@@ -114,7 +108,7 @@ def cache_read(step: CacheRead, loop: ForOp) -> None:
         return cast(ForOp, nest)
 
     def redirected(expr: Expr) -> Expr:
-        if isinstance(expr, Apply) and expr.function == "padded" and expr.arguments[0] == local:
+        if is_padded(expr) and expr.arguments[0] == local:
             return local
         return local if expr == element else expr
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
+from typing import TypeGuard
 
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from rabbet.dialects.loop.expressions import Change, Index, Load, loads, rewritten
+from rabbet.dialects.loop.expressions import Apply, Change, Expr, Index, Load, loads, parts, rewritten
 from rabbet.dialects.loop.ops import ArrayOp, ExprAttr, ForOp, IfOp, Statement, StoreOp
 from rabbet.dialects.loop.schedule import Step
 
@@ -66,6 +67,16 @@ def accesses(op: Operation, array: str | None = None) -> list[Load]:
         load for statement in statements_in(op) for expr in statement.expressions() for load in loads(expr)
     )
     return list(dict.fromkeys(load for load in found if array in (None, load.array)))
+
+
+def is_padded(expr: Expr) -> TypeGuard[Apply]:
+    return isinstance(expr, Apply) and expr.function == "padded"
+
+
+def padded_loads(op: Operation) -> list[Apply]:
+    """Each has an element and a fill as its arguments."""
+    found = (part for inner in statements_in(op) for expr in inner.expressions() for part in parts(expr))
+    return list(filter(is_padded, found))
 
 
 def rewrite(ops: Iterable[Operation], values: Mapping[str, Index], change: Change | None = None) -> None:

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from rabbet.dialects.loop.arrays import Place
-from rabbet.dialects.loop.expressions import ONE, ZERO, Apply, Expr, Load, index, parts, variables
+from rabbet.dialects.loop.expressions import ONE, ZERO, Load, index, variables
 from rabbet.dialects.loop.ops import ArrayOp, ForOp, IfOp, KernelOp
 from rabbet.dialects.loop.schedule import Bind, Unroll, Vectorize
 from rabbet.dialects.loop.scopes import Scope
@@ -17,11 +17,12 @@ from rabbet.passes.loop.steps.editing import (
     apply_step,
     check,
     copy_body,
+    is_padded,
     locals_in,
     loops_in,
+    padded_loads,
     replace,
     rewrite,
-    statements_in,
     stores_in,
     take_body,
     writes,
@@ -105,13 +106,8 @@ def tidy(kernel: KernelOp) -> None:
             _unswitch(loop)
 
 
-def _is_padded(expr: Expr) -> bool:
-    return isinstance(expr, Apply) and expr.function == "padded"
-
-
 def _unswitch(loop: ForOp) -> None:
-    found = (part for op in statements_in(loop) for expr in op.expressions() for part in parts(expr))
-    padded = {part.arguments[0] for part in found if isinstance(part, Apply) and _is_padded(part)}
+    padded = {found.arguments[0] for found in padded_loads(loop)}
     if len(padded) != 1 or len(loops_in(loop)) > 1 or not isinstance(element := padded.pop(), Load):
         return
     condition = Scope.at(loop).is_inside(element)
@@ -120,7 +116,7 @@ def _unswitch(loop: ForOp) -> None:
 
     def version(argument: int) -> ForOp:
         twin = loop.clone()
-        rewrite([twin], {}, lambda e: e.arguments[argument] if isinstance(e, Apply) and _is_padded(e) else e)
+        rewrite([twin], {}, lambda e: e.arguments[argument] if is_padded(e) else e)
         return twin
 
     inside, outside = version(0), version(1)

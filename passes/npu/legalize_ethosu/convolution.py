@@ -8,12 +8,12 @@ import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
 from rabbet.dialects.mem.buffers import BRICK
-from rabbet.dialects.npu.arithmetic import Scaling, along_axis
-from rabbet.dialects.npu.base import ArithmeticOp, Output
+from rabbet.dialects.npu.arithmetic import Scaling
+from rabbet.dialects.npu.base import ArithmeticOp, Output, known_codes
 from rabbet.dialects.npu.placement import InterleaveOp
-from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of
+from rabbet.dialects.npu.types import Array, element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
-from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
 from rabbet.targets.ethosu import limits
 
@@ -51,17 +51,8 @@ class Filter:
         return emit(kind(image, emit.const(weights), emit.const(self.bias), sized, self.element, output))
 
 
-def centered_weights(value: SSAValue) -> Array:
-    codes, q = constant(value), quantization_of(value)
-    if not any(q.zero_points):
-        return codes
-    return np.asarray(codes.astype(np.int32) - along_axis(q.zero_points, q, codes.ndim), np.int32)
-
-
 def filter_of(op: ConvolutionOp) -> Filter:
-    weights = centered_weights(op.weights)
-    weights = weights.transpose(3, 1, 2, 0) if isinstance(op, DepthwiseOp) else weights
-    return Filter.of(op, weights, constant(op.bias))
+    return Filter.of(op, op.filters(), known_codes(op.bias))
 
 
 def _spread(weights: Array, axis: int, pitch: int) -> Array:

@@ -20,7 +20,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, known_codes
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
@@ -91,7 +91,7 @@ class Emitter:
             return None
         _enforce(PRECONDITIONS, op)
         if all(isinstance(operand.owner, ConstOp) for operand in op.operands):
-            return self.const(op.evaluate(*map(constant, op.operands)), element_of(op.result))
+            return self.const(op.evaluate(*map(known_codes, op.operands)), element_of(op.result))
         for rewrite in _rewrites_for(type(op), self.rules):
             if (value := rewrite(op, self)) is not None:
                 return value
@@ -145,12 +145,6 @@ class Emitter:
             else:
                 op.erase()
         return needed[::-1]
-
-
-def constant(value: SSAValue) -> Array:
-    array = constant_of(value)
-    assert array is not None
-    return array
 
 
 def _enforce(limits: Sequence[Limit], op: NpuOp) -> None:

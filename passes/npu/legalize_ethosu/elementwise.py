@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import Attribute, SSAValue
 
-from rabbet.dialects.npu.arithmetic import UNIT, Rounding, Scaling, code_range
-from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, Output
+from rabbet.dialects.npu.arithmetic import UNIT, Rounding, Scaling, code_range, largest_distance
+from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, Output, known_codes
 from rabbet.dialects.npu.curves import Curve, leaky_scalings
 from rabbet.dialects.npu.elementwise import (
     ActivateOp,
@@ -28,7 +28,7 @@ from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.maps import as_map, is_map
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
-from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.movement import repeat
 from rabbet.targets.ethosu import limits
 from rabbet.targets.ethosu.functions import is_unit
@@ -77,7 +77,7 @@ def look_up_wide_entries(op: LookupOp, emit: Emitter) -> SSAValue | None:
         return None
     least = code_range(dtype_of(x))[0] - quantization_of(x).zero_point
     index = emit(SubOp(x, number(emit, least, x), TABLE_INDEX, UNSCALED))
-    entries = emit(LookupOp(index, emit.const(constant(op.table), i32), i32))
+    entries = emit(LookupOp(index, emit.const(known_codes(op.table), i32), i32))
     codes = entries if storage == np.int32 else emit(ConvertOp(entries, plain_type(storage), UNSCALED))
     return emit(RetypeOp(codes, element_of(op.result)))
 
@@ -152,7 +152,7 @@ def square_a_difference(op: SquaredDifferenceOp, emit: Emitter) -> SSAValue | No
         emit(MulOp(operand, number(emit, 1 << op.headroom(), operand), i16, Output.scaled_by(scaling)))
         for operand, scaling in zip(op.operands, op.operand_scalings(), strict=True)
     )
-    reach = sum(map(limits.largest_distance, op.operands)) << op.headroom() >> 1
+    reach = sum(map(largest_distance, op.operands)) << op.headroom() >> 1
     if reach < 2**15:
         difference = emit(SubOp(lhs, rhs, i16, UNSCALED))
         return emit(MulOp(difference, difference, element_of(op.result), pinned(op)))

@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
 
-from rabbet.dialects.npu.base import Output
+from rabbet.dialects.npu.base import Output, centered_constant, known_codes
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
 from rabbet.dialects.npu.maps import as_map
 from rabbet.dialects.npu.matmul import MatMulOp
@@ -14,8 +14,8 @@ from rabbet.dialects.npu.movement import TransposeOp
 from rabbet.dialects.npu.reductions import SumOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
 from rabbet.dialects.npu.weighted import FullyConnectedOp, Window
-from rabbet.passes.npu.legalize_ethosu.convolution import Filter, centered_weights
-from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant, rule
+from rabbet.passes.npu.legalize_ethosu.convolution import Filter
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, pinned
 from rabbet.targets.ethosu.preconditions import has_weights
 
@@ -25,12 +25,12 @@ def convolve_rows(op: FullyConnectedOp | MatMulOp, emit: Emitter) -> SSAValue | 
     """A product with a constant matrix becomes a 1x1 convolution, whose pixels are the rows."""
     if not has_weights(op):
         return None
-    rows, weights = op.operands[0], centered_weights(op.operands[1])
+    rows, weights = op.operands[0], centered_constant(op.operands[1])
     if isinstance(op, MatMulOp):
         weights = weights.reshape(weights.shape[-2:]).T
         bias = np.zeros(len(weights), np.int64 if dtype_of(rows) == np.int16 else np.int32)
     else:
-        bias = constant(op.bias)
+        bias = known_codes(op.bias)
     image = emit.reshape(rows, as_map(shape_of(rows)))
     product = Filter.of(op, weights[:, None, None], bias).apply(emit, image, Window())
     return emit.reshape(product, shape_of(op.result))

@@ -20,12 +20,13 @@ from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import divide_away
+from rabbet.dialects.npu.base import known_codes
 from rabbet.dialects.npu.elementwise import MulOp, SubOp
 from rabbet.dialects.npu.fixed_point import ONE
 from rabbet.dialects.npu.integer import LeadingZerosOp, ShiftLeftOp
 from rabbet.dialects.npu.softmax import SUM_BITS, quotients_8
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, constant
+from rabbet.passes.npu.legalize_ethosu.decompose import Emitter
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, shifted_by
 
 LEAST_TOTAL = 1 << 31 - SUM_BITS
@@ -85,7 +86,7 @@ def reciprocals(totals: Array, variants: Array | int) -> Array:
     """A row per variant. On a constant, the emitter evaluates the very operators that will run."""
     emit = Emitter(())
     return np.asarray(
-        constant(short_reciprocal(emit, emit.const(totals.reshape(1, 1, 1, -1), i32), variants))[0, 0]
+        known_codes(short_reciprocal(emit, emit.const(totals.reshape(1, 1, 1, -1), i32), variants))[0, 0]
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range
+from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range, largest_distance
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import ConvertOp, SubOp
 from rabbet.dialects.npu.integer import ZeroExtendOp
@@ -44,7 +44,7 @@ def sum_plain_codes(op: SummingOp, emit: Emitter) -> SSAValue | None:
     if not limits.summed_zero_point.broken_by(op):
         return None
     codes, axes = emit(RetypeOp(op.input, plain_type(q.storage))), op.axes.get_values()
-    if count * limits.largest_distance(codes) < 2**15:
+    if count * largest_distance(codes) < 2**15:
         total = emit(
             RetypeOp(emit(SumOp(codes, axes, i16, UNSCALED)), quantized(np.int16, 1, count * q.zero_point))
         )

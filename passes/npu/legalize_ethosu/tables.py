@@ -10,12 +10,19 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from rabbet.dialects.npu.arithmetic import UNIT, code_range
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, Output, constant_of
+from rabbet.dialects.npu.base import (
+    ArithmeticOp,
+    ConstOp,
+    NpuOp,
+    Output,
+    computed_operands,
+    constant_of,
+    known_codes,
+)
 from rabbet.dialects.npu.elementwise import ConvertOp, ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of, shape_of
-from rabbet.passes.npu.legalize_ethosu.decompose import constant
 from rabbet.targets.ethosu.functions import only_shifts
 from rabbet.targets.ethosu.limits import exact_form
 from rabbet.targets.ethosu.preconditions import same_width, storage
@@ -63,20 +70,18 @@ def _is_byte(value: SSAValue) -> bool:
     return dtype_of(value).name in ("int8", "uint8")
 
 
-def _variables(op: NpuOp) -> list[SSAValue]:
-    return [operand for operand in op.operands if not isinstance(operand.owner, ConstOp)]
-
-
 def _is_pointwise(op: object) -> bool:
     """Whether every element of the result is the same function of the operands' matching elements."""
     if isinstance(op, LookupOp):
-        return _variables(op) == [op.input]
+        return computed_operands(op) == [op.input]
     if not isinstance(op, ElementwiseOp):
         return isinstance(op, ReshapeOp)
     by_channel = isinstance(op, ArithmeticOp) and len(op.output.data.multipliers) > 1
     if by_channel or any(quantization_of(value).axis is not None for value in (*op.operands, op.result)):
         return False
-    if not _variables(op) or any(shape_of(value) != shape_of(op.result) for value in _variables(op)):
+    if not computed_operands(op) or any(
+        shape_of(value) != shape_of(op.result) for value in computed_operands(op)
+    ):
         return False
     constants = (array for array in map(constant_of, op.operands) if array is not None)
     return all(array.min() == array.max() for array in constants)
@@ -84,7 +89,7 @@ def _is_pointwise(op: object) -> bool:
 
 def _longest_chain(last: NpuOp) -> Chain | None:
     """Grows backwards through values that nothing else reads."""
-    steps, frontier, longest = [last], dict.fromkeys(_variables(last)), None
+    steps, frontier, longest = [last], dict.fromkeys(computed_operands(last)), None
     while True:
         if len(frontier) == 1 and _is_byte(source := next(iter(frontier))):
             longest = Chain(source, steps[::-1])
@@ -93,7 +98,7 @@ def _longest_chain(last: NpuOp) -> Chain | None:
         if not isinstance(step, NpuOp):
             return longest
         del frontier[step.result]
-        frontier |= dict.fromkeys(_variables(step))
+        frontier |= dict.fromkeys(computed_operands(step))
         steps.append(step)
 
 
@@ -116,6 +121,6 @@ def _evaluate(chain: Chain, codes: Array) -> Array:
     for step in chain.steps:
         operands = [values[v] if (a := constant_of(v)) is None else a.reshape(-1)[:1] for v in step.operands]
         if isinstance(step, LookupOp):
-            operands[1] = constant(step.table)
+            operands[1] = known_codes(step.table)
         values[step.result] = operands[0] if isinstance(step, ReshapeOp) else step.evaluate(*operands)
     return values[chain.steps[-1].result]

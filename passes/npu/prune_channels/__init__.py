@@ -17,12 +17,12 @@ from msgspec.structs import replace
 from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from rabbet.dialects.npu.arithmetic import along_axis
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, constant_of
+from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, known_codes
 from rabbet.dialects.npu.types import Array, element_of, quantization_of, quantized, shape_of, tensor_type
 from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp
 from rabbet.errors import RabbetError
@@ -79,7 +79,7 @@ def _narrow_mixing(
     """Weights that stay without being needed become zero, which costs the least flash."""
     if needed.all() and folded.reads.all():
         return
-    codes, q = _codes(op.weights), quantization_of(op.weights)
+    codes, q = known_codes(op.weights), quantization_of(op.weights)
     matters = needed.reshape(-1, *[1] * (codes.ndim - 1)) & folded.reads
     codes = np.where(matters, codes, along_axis(q.zero_points, q, codes.ndim).astype(codes.dtype))
     _replace_constant(op, 1, codes if inputs is None else codes[..., inputs], outputs, 0)
@@ -90,7 +90,7 @@ def _narrow_constants(op: NpuOp, kept: Array) -> None:
     carried = carried_operands(op)
     for at, value in enumerate(op.operands):
         if isinstance(value.owner, ConstOp) and (value in carried or isinstance(op, DepthwiseOp)):
-            _replace_constant(op, at, _codes(value), kept, len(shape_of(value)) - 1)
+            _replace_constant(op, at, known_codes(value), kept, len(shape_of(value)) - 1)
 
 
 def _narrow_result(op: NpuOp, kept: Array) -> None:
@@ -108,9 +108,3 @@ def _replace_constant(op: NpuOp, at: int, codes: Array, kept: Array, axis: int) 
     if q.axis is not None:
         element = quantized(q.storage, np.compress(kept, q.scales), np.compress(kept, q.zero_points), axis)
     op.operands[at] = emit(Builder(InsertPoint.before(op)), ConstOp(codes.compress(kept, axis), element), op)
-
-
-def _codes(value: SSAValue) -> Array:
-    codes = constant_of(value)
-    assert codes is not None
-    return codes

@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from rabbet.dialects.npu.arithmetic import along_axis
-from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of
+from rabbet.dialects.npu.base import ConstOp, NpuOp
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
-from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
+from rabbet.dialects.npu.types import Array, is_float, shape_of
 from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, TransposedConvOp, WeightedOp
 
 
@@ -43,12 +42,8 @@ def sees_padding(op: WeightedOp) -> bool:
 
 def weight_table(op: WeightedOp) -> Array:
     """`[outputs, taps, inputs]` without their zero points. Depthwise has one input."""
-    codes, q = constant_of(op.weights), quantization_of(op.weights)
-    assert codes is not None
-    if any(q.zero_points):
-        codes = codes - along_axis(q.zero_points, q, codes.ndim)
-    codes = codes.swapaxes(0, op.channel_axis())
-    return codes.reshape(len(codes), -1, codes.shape[-1])
+    filters = op.filters()
+    return filters.reshape(len(filters), -1, filters.shape[-1])
 
 
 def carried_operands(op: Operation) -> list[SSAValue]:

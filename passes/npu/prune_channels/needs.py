@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from rabbet.dialects.npu.arithmetic import code_range
-from rabbet.dialects.npu.base import constant_of
+from rabbet.dialects.npu.base import known_codes
 from rabbet.dialects.npu.types import Array, quantization_of
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.passes.npu.prune_channels.flow import (
@@ -53,8 +53,7 @@ class Needs:
 
 def _fold(op: WeightedOp, outputs: Array, inputs: Array) -> Folded:
     """For a mask of needed outputs, and the ranges of the inputs."""
-    weights, bias = weight_table(op), constant_of(op.bias)
-    assert bias is not None
+    weights, bias = weight_table(op), known_codes(op.bias)
     reads = np.asarray(weights[outputs].any((0, 1)))
     low, high = inputs - quantization_of(op.input).zero_point
     constant = low == high

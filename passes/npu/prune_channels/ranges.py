@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from rabbet.dialects.npu.arithmetic import code_range
-from rabbet.dialects.npu.base import NpuOp, constant_of
+from rabbet.dialects.npu.base import NpuOp, constant_of, known_codes
 from rabbet.dialects.npu.elementwise import AddOp, ChoosingOp, ConvertOp, ElementwiseOp, MulOp, SubOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, ResizeOp, Sampling, SliceOp, TransposeOp
@@ -75,8 +75,7 @@ class Ranges:
         low, high = self[op.input] - quantization_of(op.input).zero_point
         if sees_padding(op):
             low, high = np.minimum(low, 0), np.maximum(high, 0)
-        weights, bias = weight_table(op), constant_of(op.bias)
-        assert bias is not None
+        weights, bias = weight_table(op), known_codes(op.bias)
 
         def total(table: Array, inputs: Array) -> Array:
             summed = table.sum(1, np.float64)

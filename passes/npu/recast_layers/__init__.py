@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.base import NpuOp, computed_operands
 from rabbet.passes.applied import note_applied
-from rabbet.passes.npu.drafts import Draft, Input, computed_operands, estimate_cycles
+from rabbet.passes.npu.drafts import Draft, Input, estimate_cycles
 from rabbet.passes.npu.recast_layers.channel_constants import channel_constant_site
 from rabbet.passes.npu.recast_layers.pools import large_pool_site
 from rabbet.passes.npu.recast_layers.sites import Site

@@ -16,12 +16,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, centered, code_range
-from rabbet.dialects.npu.base import NpuOp, constant_of
+from rabbet.dialects.npu.base import NpuOp, computed_operands, known_codes
 from rabbet.dialects.npu.elementwise import AddOp, MulOp, SubOp
 from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import Window
-from rabbet.passes.npu.drafts import Draft, computed_operands
+from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter
 from rabbet.passes.npu.recast_layers.sites import Offer, Site
 from rabbet.targets.ethosu.limits import LARGEST_WEIGHT
@@ -37,8 +37,7 @@ def channel_constant_site(op: NpuOp) -> Site | None:
     narrow = all(dtype_of(value).name in ("int8", "uint8") for value in (*op.operands, op.result))
     if not (narrow and is_map(shape) and shape[3] > 1 and shape_of(other) == (1, 1, 1, shape[3])):
         return None
-    codes = constant_of(other)
-    assert codes is not None
+    codes = known_codes(other)
     if isinstance(op, MulOp):
         weights = centered(codes, quantization_of(other)).reshape(-1, 1, 1, 1).astype(np.int32)
         found: Filter | None = Filter.of(op, weights, np.zeros(shape[3], np.int32))

@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeGuard
 
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.base import NpuOp, computed_operands
 from rabbet.dialects.npu.elementwise import ConvertOp, UnaryOp
 from rabbet.dialects.npu.types import is_float, shape_of
-from rabbet.passes.npu.drafts import Draft, Form, computed_operands
+from rabbet.passes.npu.drafts import Draft, Form
 
 SAME_LAYERS = 1.05
 ONE_MORE_LAYER = 1.3

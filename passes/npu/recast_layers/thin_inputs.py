@@ -17,11 +17,11 @@ from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import UNIT, code_range
-from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.base import NpuOp, computed_operands
 from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, Window
-from rabbet.passes.npu.drafts import Draft, computed_operands, is_row_major
+from rabbet.passes.npu.drafts import Draft, is_row_major
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter, filter_of
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis
 from rabbet.passes.npu.prune_channels.flow import has_known_weights

@@ -18,11 +18,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
-from rabbet.dialects.npu.base import ConstOp, layer_name
+from rabbet.dialects.npu.base import ConstOp, computed_operands, layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import shape_of
 from rabbet.passes.applied import note_applied
-from rabbet.passes.npu.drafts import Draft, computed_operands
+from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.swap_axes.mirror import exchanged, mirrored, swapped
 from rabbet.passes.npu.swap_axes.regions import Chooser, Stretch, chains
 from rabbet.passes.npu.swap_axes.room import live_bytes, peak_bytes

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from rabbet.dialects.npu.base import NpuOp, constant_of, ints
+from rabbet.dialects.npu.base import NpuOp, constant_of
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.maps import is_map
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, TransposeOp
 from rabbet.dialects.npu.pools import PoolOp
-from rabbet.dialects.npu.reductions import ExtremeOp, ReduceOp, SummingOp
+from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
 from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, Window, WindowAttr
 from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.prune_channels.flow import has_known_weights, holds_codes
+from rabbet.passes.npu.rebuilding import transposed_properties
 from rabbet.targets.ethosu.limits import SWAP_ROWS_AND_COLUMNS
 
 
@@ -53,15 +53,8 @@ def mirrored(op: NpuOp, draft: Draft, *inputs: SSAValue) -> SSAValue:
 
 
 def _mirrored_properties(op: NpuOp) -> dict[str, Attribute]:
-    match op:
-        case ConvolutionOp() | PoolOp():
-            window, (top, left, bottom, right) = op.window.data, op.window.data.pad
-            pairs = window.size[::-1], window.stride[::-1], window.dilation[::-1]
-            return {"window": WindowAttr(Window(*pairs, (left, top, right, bottom)))}
-        case ReduceOp():
-            return {"axes": ints(sorted(SWAP_ROWS_AND_COLUMNS[axis] for axis in op.axes.get_values()))}
-        case ConcatOp():
-            return {"axis": IntegerAttr(SWAP_ROWS_AND_COLUMNS[op.axis.value.data], i64)}
-        case PadOp():
-            return {"before": ints(exchanged(op.before.get_values()))}
-    return {}
+    if not isinstance(op, ConvolutionOp | PoolOp):
+        return transposed_properties(op, SWAP_ROWS_AND_COLUMNS)
+    window, (top, left, bottom, right) = op.window.data, op.window.data.pad
+    pairs = window.size[::-1], window.stride[::-1], window.dilation[::-1]
+    return {"window": WindowAttr(Window(*pairs, (left, top, right, bottom)))}

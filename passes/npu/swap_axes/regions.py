@@ -10,12 +10,12 @@ from typing import NamedTuple
 from xdsl.ir import Block, SSAValue
 
 from rabbet.dialects.boxes import round_up
-from rabbet.dialects.npu.base import ConstOp, NpuOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp, computed_operands
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of, tensor_type
 from rabbet.dialects.npu.weighted import ConvolutionOp
-from rabbet.passes.npu.drafts import Draft, Input, computed_operands, estimate_cycles, is_row_major
+from rabbet.passes.npu.drafts import Draft, Input, estimate_cycles, is_row_major
 from rabbet.passes.npu.rebuilding import users
 from rabbet.passes.npu.swap_axes.mirror import can_mirror, exchanged, mirrored, swapped
 from rabbet.targets.description import Target

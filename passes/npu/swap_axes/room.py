@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from rabbet.dialects.npu.types import dtype_of, shape_of
-from rabbet.passes.npu.drafts import computed_operands
+from rabbet.dialects.npu.base import computed_operands
+from rabbet.dialects.npu.types import bytes_of, shape_of
 from rabbet.passes.npu.swap_axes.regions import Stretch
 
 
@@ -18,16 +17,12 @@ def live_bytes(block: Block) -> dict[Operation, int]:
     for op in reversed(block.ops):
         last_read = set(computed_operands(op)) - live
         live |= last_read
-        during[op] = total = total + sum(map(_size, last_read))
-        total -= sum(map(_size, live.intersection(op.results)))
+        during[op] = total = total + sum(map(bytes_of, last_read))
+        total -= sum(map(bytes_of, live.intersection(op.results)))
     return during
 
 
 def peak_bytes(region: Stretch, live: Mapping[Operation, int]) -> int:
     """A transposition at either end holds its tensor twice."""
     copied = (end for end in (region.source, region.ops[-1].result) if 1 not in shape_of(end)[1:3])
-    return max([*(live[op] for op in region.ops), *(2 * _size(end) for end in copied)])
-
-
-def _size(value: SSAValue) -> int:
-    return math.prod(shape_of(value)) * dtype_of(value).itemsize
+    return max([*(live[op] for op in region.ops), *(2 * bytes_of(end) for end in copied)])

@@ -8,7 +8,7 @@ from rabbet.dialects.npu.base import ArithmeticOp
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.dialects.npu.whole import UNSCALED
-from rabbet.passes.npu.rebuilding import axis_after, emit, rebuilt, trace_back
+from rabbet.passes.npu.rebuilding import axis_after, emit, moved_alike, rebuilt, trace_back
 
 
 class RequantizeInProducer(RewritePattern):
@@ -20,15 +20,9 @@ class RequantizeInProducer(RewritePattern):
             return
         if not all(step.result.has_one_use() for step in (producer, *moves)):
             return
-        channels: int | None = len(shape_of(sums)) - 1
-        for move in moves:
-            channels = None if channels is None else axis_after(move, channels)
-        if factors > 1 and channels != len(shape_of(op.input)) - 1:
+        if factors > 1 and axis_after(moves, len(shape_of(sums)) - 1) != len(shape_of(op.input)) - 1:
             return
-        element = element_of(op.result)
-        value = emit(rewriter, rebuilt(producer, producer.operands, element, output=op.output))
-        for move in moves:
-            value = emit(rewriter, rebuilt(move, [value], element))
-        rewriter.replace(op, [], [value])
+        value = emit(rewriter, rebuilt(producer, producer.operands, element_of(op.result), output=op.output))
+        rewriter.replace(op, [], [moved_alike(rewriter, value, moves)])
         for step in reversed([producer, *moves]):
             rewriter.erase(step)

@@ -20,7 +20,6 @@ from rabbet.dialects.npu.types import dtype_of, element_of, quantization_of, qua
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.dialects.npu.whole import BY_ONE, LARGEST, SIGNED, UNSCALED, are_whole, whole_type
 from rabbet.passes.npu.rebuilding import emit, rebuilt
-from rabbet.passes.preparation.ends import replace_input
 from rabbet.passes.preparation.fold_qdq.conversions import limits_of, only_selects, with_limits
 from rabbet.passes.preparation.ports import replace_input, returned, set_results
 from rabbet.passes.preparation.recover_integers.ranges import Range, arithmetic_range, hull

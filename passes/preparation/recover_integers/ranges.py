@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -49,7 +48,5 @@ def arithmetic_range(op: NpuOp, operands: Sequence[Range]) -> Range | None:
         case MatMulOp():
             return operands[0].times(operands[1]).summed(shape_of(op.lhs)[-1])
         case WeightedOp():
-            weights = shape_of(op.weights)
-            terms = math.prod(weights) // weights[op.channel_axis()]
-            return operands[0].times(operands[1]).summed(terms).plus(hull([operands[2], Range(0, 0)]))
+            return operands[0].times(operands[1]).summed(op.terms()).plus(hull([operands[2], Range(0, 0)]))
     return None

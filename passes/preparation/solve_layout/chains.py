@@ -16,7 +16,7 @@ from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ReshapeOp, TransposeOp
 from rabbet.dialects.npu.types import Array, element_of, is_float, quantized, shape_of
 from rabbet.dialects.npu.weighted import ConvOp, FullyConnectedOp, Window
-from rabbet.passes.npu.rebuilding import emit, rebuilt, reshaped, trace_back, users
+from rabbet.passes.npu.rebuilding import emit, moved_alike, rebuilt, reshaped, trace_back, users
 from rabbet.passes.preparation.fold_qdq.conversions import is_activation, limits_of
 from rabbet.passes.preparation.fold_qdq.weighted import bias_type
 from rabbet.passes.preparation.solve_layout.shuffle import Shuffle
@@ -36,9 +36,7 @@ class HoistUnary(RewritePattern):
         if not all(move.result.has_one_use() for move in moves) or ReturnOp in map(type, users(op.result)):
             return
         result = emit(rewriter, rebuilt(op, [source, *op.operands[1:]], shape=shape_of(source)))
-        for move in moves:
-            result = emit(rewriter, rebuilt(move, [result], element_of(result)))
-        rewriter.replace(op, [], [result])
+        rewriter.replace(op, [], [moved_alike(rewriter, result, moves)])
 
 
 class MergeChain(RewritePattern):

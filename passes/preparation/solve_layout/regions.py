@@ -9,19 +9,18 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.disjoint_set import DisjointSet
 
-from rabbet.dialects.npu.base import NpuOp, ints
+from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.elementwise import ElementwiseOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, PadOp, ReshapeOp, SliceOp, TransposeOp
 from rabbet.dialects.npu.reductions import ReduceOp
 from rabbet.dialects.npu.types import quantization_of, shape_of
-from rabbet.passes.npu.rebuilding import emit, rebuilt, trace_back, users
+from rabbet.passes.npu.rebuilding import emit, rebuilt, trace_back, transposed_properties, users
 from rabbet.passes.preparation.fold_qdq.conversions import limits_of
 from rabbet.passes.preparation.solve_layout.chains import mixes_all_channels
 from rabbet.passes.preparation.solve_layout.shuffle import Shuffle
@@ -127,7 +126,7 @@ class Region:
                     transposed[operand] = emit(builder, TransposeOp(operand, order), op)
             shape = [shape_of(op.result)[axis] for axis in order]
             operands = [transposed.get(operand, operand) for operand in op.operands]
-            result = emit(builder, rebuilt(op, operands, shape=shape, **_axis_properties(op, order)))
+            result = emit(builder, rebuilt(op, operands, shape=shape, **transposed_properties(op, order)))
             restored = emit(builder, TransposeOp(result, _inverse(order)), op)
             transposed[restored] = result
             Rewriter.replace_op(op, [], [restored])
@@ -157,22 +156,6 @@ def takes_any_layout(op: Operation) -> TypeGuard[NpuOp]:
 
 def _laid_out_operands(op: NpuOp) -> Sequence[SSAValue]:
     return [op.input] if isinstance(op, LookupOp) else op.operands
-
-
-def _axis_properties(op: NpuOp, order: Order) -> dict[str, Attribute]:
-    def reordered(values: Sequence[int]) -> Attribute:
-        return ints([values[axis] for axis in order])
-
-    match op:
-        case ConcatOp():
-            return {"axis": IntegerAttr(order.index(op.axis.value.data), i64)}
-        case ReduceOp():
-            return {"axes": ints(sorted(map(order.index, op.axes.get_values())))}
-        case PadOp():
-            return {"before": reordered(op.before.get_values())}
-        case SliceOp():
-            return {"start": reordered(op.start.get_values()), "step": reordered(op.step.get_values())}
-    return {}
 
 
 def _readers(value: SSAValue) -> Iterator[tuple[Moves, Operation]]:
