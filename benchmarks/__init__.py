@@ -1,1 +1,1 @@
-"""Measurements. Run them from the root of the checkout, as `python -m benchmarks.NAME`."""
+"""Measurements. `python -m benchmarks`, from the root of the checkout, runs them."""

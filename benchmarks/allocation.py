@@ -1,28 +1,26 @@
 """How low the allocator packs: hard problems beside Vela's allocator, and models beside their bound.
 
-    python benchmarks/allocation.py NAME.CAPACITY.csv... MODEL.tflite...
-
-A CSV file is a problem in MiniMalloc's format. A model is scheduled for the least SRAM and for speed on
-the Ethos-U55-128, and its buffers are then packed with the max-live bound as the goal.
+NAME.CAPACITY.csv is a problem in MiniMalloc's format. A model is scheduled for the least SRAM
+and for speed on the Ethos-U55-128, and its buffers are then packed down to the max-live bound.
 """
 
 from __future__ import annotations
 
-import argparse
 import csv
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
 from xdsl.context import Context
 
+from benchmarks.sections import NINE, Figures, Inputs, timed_table
 from rabbet.api.loading import load
 from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, separations_of
 from rabbet.dialects.mem.pools import lifetimes_in
 from rabbet.dialects.npu.signature import functions
+from rabbet.errors import RabbetError
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.allocation.offsets import STEPS_PER_BUFFER, assign_offsets
 from rabbet.passes.allocation.problem import Budget, Problem
@@ -32,6 +30,9 @@ from rabbet.targets.description import target_of
 
 STEPS = 10_000_000
 """For each hard problem, and each proof: about ten seconds."""
+
+VELA_STEPS = 2000
+"""HillClimb's iterations. Vela's own default is 99,999."""
 
 
 def read_problem(path: Path) -> list[Lifetime]:
@@ -74,7 +75,7 @@ def checked_height(problem: Problem, offsets: Sequence[int]) -> int:
     apart = problem.separations
     for a, row in enumerate(apart):
         if offsets[a] < 0 or any(-apart[b][a] < offsets[b] - offsets[a] < row[b] for b in row):
-            sys.exit(f"buffer {a} is not apart from the others")
+            raise RabbetError(f"buffer {a} is not apart from the others")
     return problem.height(offsets)
 
 
@@ -88,8 +89,7 @@ def is_least(problem: Problem, offsets: Sequence[int]) -> bool:
     return reordering.impossible
 
 
-def problem_rows(paths: Sequence[Path], vela_steps: int) -> Iterator[list[str]]:
-    yield ["Problem", "Buffers", "Max-live", "rabbet", "CPU s", "HillClimb", "CPU s"]
+def problem_rows(paths: Sequence[Path]) -> Iterator[list[str]]:
     excesses = []
     for path in paths:
         (name, digits), lifetimes = path.stem.rsplit(".", 1), read_problem(path)
@@ -98,24 +98,25 @@ def problem_rows(paths: Sequence[Path], vela_steps: int) -> Iterator[list[str]]:
         start = time.process_time()
         ours = checked_height(problem, assign_offsets(problem.sizes, problem.separations, capacity, effort))
         middle = time.process_time()
-        theirs = checked_height(problem, hill_climb(lifetimes, capacity, vela_steps))
+        theirs = checked_height(problem, hill_climb(lifetimes, capacity, VELA_STEPS))
         end = time.process_time()
-        excesses.append([max(height / capacity - 1, 0) for height in (ours, theirs)])
+        quick = checked_height(problem, assign_offsets(problem.sizes, problem.separations, capacity))
+        excesses.append([max(height / capacity - 1, 0) for height in (quick, ours, theirs)])
         yield [
             name,
             str(len(lifetimes)),
             f"{bound / capacity:.1%}",
+            f"{quick / capacity:.1%}",
             f"{ours / capacity:.1%}",
             f"{middle - start:.1f}",
             f"{theirs / capacity:.1%}",
             f"{end - middle:.1f}",
         ]
-    ours_over, theirs_over = (f"{fmean(column):.1%}" for column in zip(*excesses, strict=True))
-    yield ["Mean over capacity", "", "", ours_over, "", theirs_over, ""]
+    quick_over, ours_over, theirs_over = (f"{fmean(column):.1%}" for column in zip(*excesses, strict=True))
+    yield ["Mean over capacity", "", "", quick_over, ours_over, "", theirs_over, ""]
 
 
 def model_rows(paths: Sequence[Path]) -> Iterator[list[str]]:
-    yield ["Model", "Schedule", "Buffers", "Max-live", "Allocated", "Gap", "Least possible", "CPU ms"]
     for path in paths:
         for optimize in ("memory", "speed"):
             problem, bound = problem_of(schedule(path, optimize))
@@ -138,28 +139,8 @@ def model_rows(paths: Sequence[Path]) -> Iterator[list[str]]:
             ]
 
 
-def print_table(rows: Iterable[list[str]]) -> None:
-    for index, row in enumerate(rows):
-        print("|", " | ".join(row), "|", flush=True)
-        if not index:
-            print("|---|" + "--:|" * (len(row) - 1))
-    print()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument(
-        "--vela-steps", type=int, default=2000, help="HillClimb's iterations; Vela's own default is 99999"
-    )
-    arguments = parser.parse_args()
-    if problems := [path for path in arguments.files if path.suffix == ".csv"]:
-        print_table(problem_rows(problems, arguments.vela_steps))
-    if models := [path for path in arguments.files if path.suffix != ".csv"]:
-        print_table(model_rows(models))
-
-
-if __name__ == "__main__":
-    main()
+def figures(inputs: Inputs) -> Figures:
+    titles = ["Model", "Schedule", "Buffers", "Max-live", "Allocated", "Gap", "Least possible", "CPU ms"]
+    yield "models", timed_table(titles, model_rows(inputs.models("mlperf_ad_fc.tflite", *NINE)))
+    titles = ["Problem", "Buffers", "Max-live", "At effort 1", "rabbet", "CPU s", "HillClimb", "CPU s"]
+    yield "problems", timed_table(titles, problem_rows(inputs.files("allocation/*.csv")))

@@ -1,21 +1,17 @@
-"""Times the banking search and its proof, and counts the cells that yosys makes of the result.
-
-python benchmarks/banking.py search [PROBLEMS.json]
-python benchmarks/banking.py scaling
-python benchmarks/banking.py cells [PROBLEMS.json]
-"""
+"""Times the banking search and its proof, and counts the cells that yosys makes of the result."""
 
 from __future__ import annotations
 
-import argparse
 import json
 import re
 import subprocess
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.sections import ROOT, Figures, Inputs, timed_table
 from rabbet.dialects.mem.banking.problem import Problem
 from rabbet.dialects.mem.banking.proof import Copy, prove
 from rabbet.frontend.banking_json import parse_problems
@@ -23,8 +19,9 @@ from rabbet.lowering.mem_to_verilog.emit import emit_verilog
 from rabbet.passes.banking.area import area_of, duplicated
 from rabbet.passes.banking.copies import MemorySearch
 from rabbet.passes.banking.solution import Options, solve
+from rabbet.tools.manual.markdown import table
 
-KERNELS = Path(__file__).parents[1] / "examples/banking/kernels.json"
+KERNELS = ROOT / "examples/banking/kernels.json"
 
 CELLS = {
     "LUTs": r"LUT\d|INV",
@@ -36,37 +33,22 @@ CELLS = {
 }
 
 
-def row(*cells: object) -> None:
-    print(
-        "|",
-        " | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells),
-        "|",
-        flush=True,
-    )
-
-
-def header(*titles: str) -> None:
-    row(*titles)
-    print("|---" * len(titles) + "|")
-
-
-def search(path: Path) -> None:
-    """Each problem's answer and CPU time, beside the answer that the file states, if any."""
-    text = path.read_text()
-    header("Problem", "Copies", "Banks", "Lower bound", "Stated", "Seconds")
+def search(path: Path) -> list[object]:
+    """How many of a file's problems get the answer that it states, and how long the slowest takes."""
+    text, reached, proved, times = path.read_text(), 0, 0, []
     for problem, stated in zip(parse_problems(text), json.loads(text)["problems"], strict=True):
         start = time.process_time()
         solution = solve(problem, Options())
-        seconds, known = time.process_time() - start, stated.get("answer")
-        bound = f"{solution.least_copies}, {solution.least_banks.banks}"
-        expected = f"{known['copies']}, {known['banks']}" if known else "-"
-        row(problem.name, len(solution.copies), solution.banks, bound, expected, f"{seconds:.3f}")
+        times.append(time.process_time() - start)
+        found = len(solution.copies), solution.banks
+        reached += found == (stated["answer"]["copies"], stated["answer"]["banks"])
+        proved += found == (solution.least_copies, solution.least_banks.banks)
+    return [len(times), reached, proved, f"{max(times):.2f} s"]
 
 
-def scaling() -> None:
+def scaling() -> Iterator[list[object]]:
     """The same accesses on ever larger square arrays."""
     windows = {"5x5 window": [(5, 5)], "rows, columns and squares": [(1, 6), (6, 1), (2, 2)]}
-    header("Accesses", "Side", "Banks", "Search, ms", "Proof, ms")
     for name, shapes in windows.items():
         for side in (64, 4096, 2**20):
             groups = [
@@ -86,18 +68,12 @@ def scaling() -> None:
             searched = time.process_time()
             prove(problem, solution.copies)
             proved = time.process_time()
-            row(
-                name,
-                side,
-                solution.banks,
-                f"{1e3 * (searched - start):.0f}",
-                f"{1e3 * (proved - searched):.1f}",
-            )
+            times = f"{1e3 * (searched - start):.0f}", f"{1e3 * (proved - searched):.1f}"
+            yield [name, side, solution.banks, *times]
 
 
-def cells(path: Path) -> None:
+def cells(path: Path) -> Iterator[list[object]]:
     """Both goals against plain duplication, synthesised for Xilinx 7-series."""
-    header("Memory", "Design", "Copies", "Banks", *CELLS, "Estimate")
     for problem in parse_problems(path.read_text()):
         designs = {
             "duplicated": duplicated(MemorySearch(problem, effort=1)),
@@ -108,7 +84,7 @@ def cells(path: Path) -> None:
             del designs["least area"]
         for design, copies in designs.items():
             banks, estimate = sum(copy.scheme.count for copy in copies), round(area_of(problem, copies).total)
-            row(problem.name, design, len(copies), banks, *synthesise(problem, copies), estimate)
+            yield [problem.name, design, len(copies), banks, *synthesise(problem, copies), estimate]
 
 
 def synthesise(problem: Problem, copies: list[Copy]) -> list[int]:
@@ -122,12 +98,8 @@ def synthesise(problem: Problem, copies: list[Copy]) -> list[int]:
     return [sum(n for cell, n in counts.items() if re.fullmatch(pattern, cell)) for pattern in CELLS.values()]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=("search", "scaling", "cells"))
-    parser.add_argument("problems", type=Path, nargs="?", default=KERNELS)
-    arguments = parser.parse_args()
-    if arguments.measure == "scaling":
-        scaling()
-    else:
-        {"search": search, "cells": cells}[arguments.measure](arguments.problems)
+def figures(inputs: Inputs) -> Figures:
+    titles = ["Problems", "Optimum reached", "Proved by our own bound", "Slowest"]
+    yield "search", timed_table(titles, map(search, inputs.files("banking/problems.json")))
+    yield "scaling", timed_table(["Accesses", "Side", "Banks", "Search, ms", "Proof, ms"], scaling())
+    yield "cells", table(["Memory", "Design", "Copies", "Banks", *CELLS, "Estimate"], cells(KERNELS))

@@ -1,11 +1,6 @@
-"""The speed of generated C.
-
-python -m benchmarks.c_speed host MODEL...        beside tflite-micro and onnxruntime, in the same run
-python -m benchmarks.c_speed cortex-m55 MODEL...  instructions on QEMU
-"""
+"""The speed of generated C: instructions on QEMU's Cortex-M55, and time on the host beside two runtimes."""
 
 import math
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +9,7 @@ import onnxruntime
 from xdsl.context import Context
 
 import rabbet
+from benchmarks.sections import Figures, Inputs, timed_table
 from rabbet.api.loading import load
 from rabbet.dialects.npu.types import shape_of
 from rabbet.dialects.npu.weighted import WeightedOp
@@ -28,6 +24,15 @@ from rabbet.sim.samples import sample_runs
 from rabbet.tools.output.folders import write_folder
 
 REPEATS = 20
+SMALL = "mlperf_*.tflite", "kws_dscnn_s_int16x8.tflite"
+OTHERS = (
+    "resnet8_*.onnx",
+    "microkws_qdq.onnx",
+    "mnist_lstm.tflite",
+    "rnnoise.tflite",
+    "yolo_fastest_face_320.tflite",
+    "mcunet_vww.tflite",
+)
 
 
 def counted(files, repeats):
@@ -50,17 +55,14 @@ def nanoseconds(function):
     return min(once() for _ in range(REPEATS))
 
 
-def host(models):
-    print("| Model | rabbet, ms | tflite-micro | onnxruntime |\n|---|--:|--:|--:|")
-    for model in models:
-        ours, inputs = counted(rabbet.compile(model, "host").c_files(), REPEATS)
-        is_onnx = model.suffix == ".onnx"
-        data = export_tflite(load(model, "host", None).module) if is_onnx else model.read_bytes()
-        micro = MicroEngine(data, ample_arena(read_model(data)), outputs=0)
-        micro.run(inputs)
-        others = [nanoseconds(micro.interpreter.invoke), in_onnxruntime(model, inputs) if is_onnx else None]
-        ratios = " | ".join(f"{other / ours:.1f}x" if other else "" for other in others)
-        print(f"| {model.stem} | {ours / 1e6:.3f} | {ratios} |", flush=True)
+def host(model):
+    ours, inputs = counted(rabbet.compile(model, "host").c_files(), REPEATS)
+    is_onnx = model.suffix == ".onnx"
+    data = export_tflite(load(model, "host", None).module) if is_onnx else model.read_bytes()
+    micro = MicroEngine(data, ample_arena(read_model(data)), outputs=0)
+    micro.run(inputs)
+    others = [nanoseconds(micro.interpreter.invoke), in_onnxruntime(model, inputs) if is_onnx else None]
+    return model.stem, f"{ours / 1e6:.3f}", *(f"{other / ours:.1f}x" if other else "" for other in others)
 
 
 def in_onnxruntime(model, inputs):
@@ -79,21 +81,31 @@ def macs(module):
     )
 
 
-def cortex_m55(models):
+def cortex_m55(model):
     """The ratio is taken with every MAC done. By default, channels that are provably constant are not."""
-    print("| Model | MACs | Instructions | MACs per instruction | Instructions by default | Compile, s |")
-    print("|---|" + "--:|" * 5)
-    for model in models:
-        module = load(model, "cortex-m55", None).module
-        work = macs(module)
-        for stage in NpuToC().passes(module):
-            if stage.name not in ("prune-channels", "trim-windows"):
-                stage.apply(Context(), module)
-        whole, start = counted(emit_c(module), 1)[0], time.process_time()
-        files = rabbet.compile(model, "cortex-m55").c_files()
-        figures = f"{work:,} | {whole:,} | {work / whole:.2f} | {{:,}} | {time.process_time() - start:.2f}"
-        print(f"| {model.stem} | {figures.format(counted(files, 1)[0])} |", flush=True)
+    module = load(model, "cortex-m55", None).module
+    work = macs(module)
+    for stage in NpuToC().passes(module):
+        if stage.name not in ("prune-channels", "trim-windows"):
+            stage.apply(Context(), module)
+    whole, start = counted(emit_c(module), 1)[0], time.process_time()
+    files = rabbet.compile(model, "cortex-m55").c_files()
+    seconds = time.process_time() - start
+    return model.stem, work, whole, f"{work / whole:.2f}", counted(files, 1)[0], f"{seconds:.2f}"
 
 
-if __name__ == "__main__":
-    {"host": host, "cortex-m55": cortex_m55}[sys.argv[1]](map(Path, sys.argv[2:]))
+def figures(inputs: Inputs) -> Figures:
+    rows = list(map(cortex_m55, inputs.models(*SMALL)))
+    titles = [
+        "Model",
+        "MACs",
+        "Instructions",
+        "MACs per instruction",
+        "Instructions by default",
+        "Compile, s",
+    ]
+    yield "cortex-m55", timed_table(titles, rows)
+    rates = [work / instructions for _, work, instructions, *_ in rows]
+    yield "headline", f"{min(rates):.1f} to {max(rates):.1f}"
+    titles = ["Model", "rabbet, ms", "tflite-micro", "onnxruntime"]
+    yield "host", timed_table(titles, map(host, inputs.models(*SMALL, *OTHERS)))

@@ -1,14 +1,11 @@
 """Density and speed of the weight codec beside Vela's two, on the same weights in the same order.
 
-    python benchmarks/codec.py MODEL.tflite...
-
 Vela compiles each model for the Ethos-U55-128. The weight streams that its kernels read, which are
 Regor's, are decoded and then encoded again by rabbet and by `mlw_codec`. Below 1 is better.
 """
 
 from __future__ import annotations
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -20,8 +17,10 @@ from typing import Any
 
 from ethosu import mlw_codec
 
+from benchmarks.sections import Figures, Inputs, timed_table
 from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.operations import CONSTANTS, Kernel, Span, Transfer
+from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
 from rabbet.targets.ethosu.codec import decode, encode
 from rabbet.targets.ethosu.payload import unwrap
@@ -78,13 +77,13 @@ def timed(function: Callable[[Any], Any], arguments: Sequence[Any]) -> tuple[lis
 def measure(model: Path) -> list[str]:
     regor = weight_streams(compile_with_vela(model))
     if not regor:
-        return [model.stem, "none on the NPU"]
+        raise RabbetError(f"Vela puts no weights of {model} on the NPU")
     weights, decoding = timed(decode, regor)
     lists, their_decoding = timed(mlw_codec.decode, list(map(bytearray, regor)))
     ours, encoding = timed(encode, weights)
     theirs, their_encoding = timed(mlw_codec.encode, lists)
     if [mlw_codec.decode(bytearray(stream)) for stream in ours] != lists:
-        sys.exit(f"{model}: mlw_codec reads other weights from rabbet's streams than from Regor's")
+        raise RabbetError(f"{model}: mlw_codec reads other weights from rabbet's streams than from Regor's")
     size = sum(map(len, ours))
     larger = sum(len(own) > min(map(len, others)) for own, *others in zip(ours, regor, theirs, strict=True))
     return [
@@ -98,16 +97,5 @@ def measure(model: Path) -> list[str]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("models", nargs="+", type=Path)
-    models = parser.parse_args().models
-    print("|", " | ".join(COLUMNS), "|\n|---|" + "--:|" * (len(COLUMNS) - 1))
-    for model in models:
-        print("|", " | ".join(measure(model)), "|")
-
-
-if __name__ == "__main__":
-    main()
+def figures(inputs: Inputs) -> Figures:
+    yield "table", timed_table(COLUMNS, map(measure, inputs.models("*.tflite")))

@@ -18,8 +18,9 @@ import tempfile
 from pathlib import Path
 
 import rabbet
+from benchmarks.sections import Figures, Inputs
 from rabbet.frontend.tflite import read_model
-from rabbet.targets.description import builtin_names
+from tests.support.streams import VARIANTS
 from tests.support.vela import compile_all
 
 
@@ -64,23 +65,36 @@ def fault(judge: Path, model: Path, target: str, from_vela: bytes | None) -> str
     return objection(judge, compiled, model)
 
 
+def passing(judge: Path, models: list[Path], target: str) -> int:
+    """Prints what is wrong with the others."""
+    from_vela, passed = with_vela([model.read_bytes() for model in models], target), 0
+    for model, theirs in zip(models, from_vela, strict=True):
+        if found := fault(judge, model, target, theirs):
+            print(f"  {model.stem}: {found}", flush=True)
+        passed += not found
+    print(f"{target}: {passed} of {len(models)} pass", flush=True)
+    return passed
+
+
+def figures(inputs: Inputs) -> Figures:
+    judge, models = (
+        inputs.file("tools/ethosu_judge.py"),
+        inputs.files("models/*.tflite", "operators/*.tflite"),
+    )
+    yield (
+        "passed",
+        f"{sum(passing(judge, models, target) for target in VARIANTS)} of {len(models) * len(VARIANTS)}",
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("judge", type=Path)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--target", action="append", help="default: all six variants")
     arguments = parser.parse_args()
-    failures = 0
-    for target in arguments.target or [name for name in builtin_names() if name.startswith("ethos-u")]:
-        from_vela = with_vela([model.read_bytes() for model in arguments.models], target)
-        passed = 0
-        for model, theirs in zip(arguments.models, from_vela, strict=True):
-            if found := fault(arguments.judge, model, target, theirs):
-                print(f"  {model.stem}: {found}", flush=True)
-            passed += not found
-        print(f"{target}: {passed} of {len(from_vela)} pass", flush=True)
-        failures += len(from_vela) - passed
-    return int(failures > 0)
+    counts = [passing(arguments.judge, arguments.models, target) for target in arguments.target or VARIANTS]
+    return int(min(counts) < len(arguments.models))
 
 
 if __name__ == "__main__":

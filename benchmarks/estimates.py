@@ -1,26 +1,26 @@
-"""Compares `rabbet.estimate` with `rabbet.compile`, as rows for docs/library.md.
+"""Compares `rabbet.estimate` with `rabbet.compile`."""
 
-python -m benchmarks.estimates MODEL...
-"""
-
-import sys
 from pathlib import Path
 from time import process_time
 
 import rabbet
+from benchmarks.sections import NINE, Figures, Inputs, timed_table
 
 TARGET = "ethos-u55-128"
 
 
-def row(model: Path) -> str:
+def row(model: Path) -> list[object]:
     start, estimate = process_time(), rabbet.estimate(model, TARGET)
     middle, compiled = process_time(), rabbet.compile(model, TARGET)
     cycles, end = compiled.cycles, process_time()
-    figures = (f"{number:,}" for number in (estimate.sram, compiled.sram, estimate.cycles, cycles))
-    return f"| {model.stem} | {' | '.join(figures)} | {middle - start:.2f} s | {end - middle:.2f} s |"
+    times = f"{middle - start:.2f} s", f"{end - middle:.2f} s"
+    return [model.stem, estimate.sram, compiled.sram, estimate.cycles, cycles, *times]
 
 
-if __name__ == "__main__":
-    models = list(map(Path, sys.argv[1:]))
+def figures(inputs: Inputs) -> Figures:
+    models = inputs.models(*NINE[:3], "mobilenet_v2_224.tflite")
     row(models[0])  # pays for the imports
-    print(*map(row, models), sep="\n")
+    titles = [
+        f"{figure}, `{call}`" for figure in ("SRAM", "Cycles", "Time") for call in ("estimate", "compile")
+    ]
+    yield "table", timed_table(["Model", *titles], map(row, models))

@@ -1,17 +1,14 @@
-"""Plots our front of SRAM against cycles for each model, with Vela's two builds, on the U55-128.
+"""Plots our front of SRAM against cycles for each model, with Vela's two builds, on the U55-128."""
 
-python -m benchmarks.fronts PLOT.svg MODEL...
-"""
-
+import io
 import math
-import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 import rabbet
 from benchmarks.builds import integer_model, measured
+from benchmarks.sections import NINE, Figures, Inputs
 from tests.support.vela import compile_all
 
 TARGET = "ethos-u55-128"
@@ -35,17 +32,15 @@ def plot(axes, name, model):
     axes.grid(alpha=0.3)
 
 
-def main(output, *paths):
+def figures(inputs: Inputs) -> Figures:
+    paths, picture = inputs.models(*NINE), io.BytesIO()
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fronts", "font.size": 9})
     rows = math.ceil(len(paths) / 3)
     figure, grid = plt.subplots(rows, 3, figsize=(10, 2.6 * rows), layout="constrained", squeeze=False)
-    for axes, path in zip(grid.flat, map(Path, paths), strict=False):
+    for axes, path in zip(grid.flat, paths, strict=False):
         plot(axes, path.stem, integer_model(path))
     grid.flat[0].legend()
     figure.supxlabel("SRAM (KiB)")
     figure.supylabel("Estimated cycles (thousands)")
-    figure.savefig(output, metadata={"Date": None} if output.endswith(".svg") else None)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    figure.savefig(picture, format="svg", metadata={"Date": None})
+    yield "fronts.svg", picture.getvalue()

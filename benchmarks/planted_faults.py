@@ -1,13 +1,10 @@
 """Plants one fault at a time in compiled models, and counts how often `--check` names the right kernel.
 
-    python -m benchmarks.planted_faults MODEL... [--faults N] [--target NAME] [--mode NAME]...
-
 A fault that the simulator refuses, or that changes no output, is drawn again.
 """
 
 from __future__ import annotations
 
-import argparse
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -16,10 +13,14 @@ from pathlib import Path
 import numpy as np
 
 import rabbet
-from benchmarks.round_trip import OURS, builds
-from benchmarks.simulate_vela import MODES
+from benchmarks.round_trip import builds
+from benchmarks.sections import NINE, Figures, Inputs
 from rabbet.api.builds import Build
+from rabbet.tools.manual.markdown import table
 from tests.support.faults import planted
+
+FAULTS = 5
+"""For each build."""
 
 
 def verdicts(path: Path, data: bytes, seed: int) -> Iterator[tuple[str, str]]:
@@ -34,32 +35,22 @@ def verdicts(path: Path, data: bytes, seed: int) -> Iterator[tuple[str, str]]:
             continue
         layer, found = layers[fault.call, fault.offset], result.first_difference
         if found is None:
-            yield "none named", f"{fault.name} in {layer!r}: {result.unlocated}"
+            yield "No layer", f"{fault.name} in {layer!r}: {result.unlocated}"
         elif (calls.get(found.operator), found.offset) == (fault.call, fault.moved):
             renamed = layer != found.comparison.name
-            yield "the kernel", f"{layer[-40:]!r} is called {found.comparison.name[-40:]!r}" * renamed
+            yield "The very kernel", f"{layer[-40:]!r} is called {found.comparison.name[-40:]!r}" * renamed
         elif layer == found.comparison.name:
-            yield "a later kernel of its layer", ""
+            yield "A later kernel of its layer", ""
         else:
-            yield "another layer", f"{fault.name} at {fault.offset:#x} in {layer!r}, but found {found}"
+            yield "Another layer", f"{fault.name} at {fault.offset:#x} in {layer!r}, but found {found}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--faults", type=int, default=8, help="for each build")
-    parser.add_argument("--target", default="ethos-u55-128")
-    parser.add_argument("--mode", action="append", choices=[*OURS, *MODES])
-    arguments = parser.parse_args()
+def figures(inputs: Inputs) -> Figures:
     totals = Counter[str]()
-    for mode in arguments.mode or ["speed", "memory", "size"]:
-        for path, data in builds(arguments.models, arguments.target, mode):
-            for verdict, details in islice(verdicts(path, data, totals.total()), arguments.faults):
+    for mode in ("speed", "size"):
+        for path, data in builds(inputs.models(*NINE[:3], "mcunet_vww.tflite"), "ethos-u55-128", mode):
+            for verdict, details in islice(verdicts(path, data, totals.total()), FAULTS):
                 totals[verdict] += 1
                 if details:
                     print(f"{path.name}, {mode}: {verdict}: {details}", flush=True)
-    print(", ".join(f"{count} {verdict}" for verdict, count in totals.most_common()))
-
-
-if __name__ == "__main__":
-    main()
+    yield "verdicts", table(["The check names", "Faults"], totals.most_common())

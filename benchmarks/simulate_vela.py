@@ -1,22 +1,19 @@
 """Runs Vela's output for every model on the simulator, and compares it with reference kernels.
 
-    python -m benchmarks.simulate_vela MODEL.tflite... [--target NAME]... [--mode NAME]...
-
-A model with a pooling is also tried cut before its last one. Prints the cases that are not bit-exact,
-then a count of each outcome and the slowest simulations.
+A model with a pooling is also tried cut before its last one. Prints the cases that are not bit-exact.
 """
 
 from __future__ import annotations
 
-import argparse
-import time
 from collections import Counter
-from pathlib import Path
+from itertools import product
 
+from benchmarks.sections import Figures, Inputs
 from rabbet.errors import RabbetError
 from rabbet.sim.check import check_tflite
 from rabbet.sim.program import Program
 from rabbet.sim.samples import sample_runs
+from rabbet.tools.manual.markdown import table
 from tests.support.streams import VARIANTS
 from tests.support.vela import before_final_pooling, compile_all
 
@@ -27,53 +24,32 @@ MODES = {
 }
 
 
-def simulate(compiled: bytes, original: bytes, count: int) -> tuple[str, str, tuple[float, float]]:
-    """The outcome, its details, and the CPU seconds of the first inference and of a further one."""
-    started = time.process_time()
+def simulate(compiled: bytes, original: bytes) -> tuple[str, str]:
+    """The outcome, and its details."""
     try:
         program = Program(compiled)
-        runs = sample_runs(program.inputs, count)
-        program.run(runs[0])
-        cold = time.process_time()
-        program.run(runs[0])
-        seconds = cold - started, time.process_time() - cold
-        program.reset()
-        checks = check_tflite(program, original, runs)
+        checks = check_tflite(program, original, sample_runs(program.inputs, 2))
     except RabbetError as error:
-        return "refused", str(error), (0, 0)
+        return "Refused", str(error)
     if not program.partitions:
-        return "left to the CPU", "", seconds
+        return "Left to the CPU by Vela", ""
     details = [
         f"{entry.differing} of {entry.elements} by up to {entry.largest:g} from {entry.reference}"
         for entry in checks
         if not entry.passed
     ]
-    return "differs" if details else "bit-exact", "; ".join(details), seconds
+    return "Differs" if details else "Bit-exact", "; ".join(details)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--target", action="append", choices=VARIANTS)
-    parser.add_argument("--mode", action="append", choices=MODES)
-    parser.add_argument("--runs", type=int, default=2)
-    arguments = parser.parse_args()
-    models = {path.stem: path.read_bytes() for path in arguments.models}
+def figures(inputs: Inputs) -> Figures:
+    models = {path.stem: path.read_bytes() for path in inputs.files("operators/*.tflite", "models/*.tflite")}
     models |= {f"{name} (cut)": cut for name, data in models.items() if (cut := before_final_pooling(data))}
-    outcomes, timings = Counter[str](), []
-    for target in arguments.target or VARIANTS:
-        for mode in arguments.mode or MODES:
-            builds = compile_all(list(models.values()), target, *MODES[mode])
-            for (name, original), compiled in zip(models.items(), builds, strict=True):
-                outcome, details, seconds = simulate(compiled, original, arguments.runs)
-                outcomes[outcome] += 1
-                timings.append((seconds, f"{name}, {target}, {mode}"))
-                if outcome != "bit-exact":
-                    print(f"{name}, {target}, {mode}: {outcome} {details}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
-    for (cold, further), case in sorted(timings, reverse=True)[:3]:
-        print(f"{case}: {cold:.2f} s cold, {further:.2f} s for a further input")
-
-
-if __name__ == "__main__":
-    main()
+    outcomes = Counter[str]()
+    for target, (mode, options) in product(VARIANTS, MODES.items()):
+        builds = compile_all(list(models.values()), target, *options)
+        for (name, original), compiled in zip(models.items(), builds, strict=True):
+            outcome, details = simulate(compiled, original)
+            outcomes[outcome] += 1
+            if outcome != "Bit-exact":
+                print(f"{name}, {target}, {mode}: {outcome} {details}", flush=True)
+    yield "outcomes", table(["Outcome", "Builds"], outcomes.most_common())

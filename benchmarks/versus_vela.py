@@ -13,10 +13,12 @@ import numpy as np
 
 import rabbet
 from benchmarks.builds import integer_model, measured
+from benchmarks.sections import NINE, Figures, Inputs
 from rabbet.dialects.cascade.plan import Fetch, Memory
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.program import Program
+from rabbet.tools.manual.markdown import table
 from tests.support.networks import layered
 from tests.support.tflite_models import random_inputs
 from tests.support.vela import compile_all
@@ -27,6 +29,12 @@ CONTESTS = {
     "tight": ("ethos-u55-128", "--optimise", "Size"),
     "memory": ("ethos-u55-128", "--optimise", "Size"),
     "u65": ("ethos-u65-256", "--optimise", "Performance", "--arena-cache-size", str(U65_SRAM)),
+}
+HEADLINES = {
+    "memory": ("The least SRAM, at about the speed of Vela's Size build", "less SRAM"),
+    "tight": ("Speed, in the SRAM of Vela's Size build", "faster"),
+    "speed": ("Speed, in the SRAM of Vela's Performance build", "faster"),
+    "u65": ("Speed on a U65 with DRAM and 384 KiB", "faster"),
 }
 
 
@@ -69,12 +77,9 @@ def ours(model, contest, target, vela):
 
 
 def run_contest(contest, models):
+    """Its table, and each model's ratio."""
     target, *options = CONTESTS[contest]
-    figure, ratios, strict, sizes = "sram" if contest == "memory" else "cycles", [], [], []
-    print(
-        f"\n{contest}\n\n| Model | Vela | rabbet | Ratio | With penalties | Floor | File |\n|---|"
-        + "--:|" * 6
-    )
+    figure, rows, ratios, strict, sizes = "sram" if contest == "memory" else "cycles", [], [], [], []
     for (name, model), theirs in zip(
         models.items(), compile_all(models.values(), target, *options), strict=True
     ):
@@ -84,11 +89,32 @@ def run_contest(contest, models):
         strict.append(vela.strict_cycles / build.strict_cycles)
         sizes.append(build.file / vela.file)
         least = floor(model, contest, target, U65_SRAM if contest == "u65" else vela.sram)
-        figures = f"{getattr(vela, figure):,} | {getattr(build, figure):,} | {ratios[-1]:.2f}"
-        print(f"| {name} | {figures} | {strict[-1]:.2f} | {least:,} | {sizes[-1]:.2f} |", flush=True)
-    print(f"| Geometric mean | | | **{geometric_mean(ratios):.2f}** | {geometric_mean(strict):.2f} | | |")
-    print(f"| Median | | | {median(ratios):.2f} | {median(strict):.2f} | | |")
-    print(f"| Mean | | | | | | {fmean(sizes):.2f} |")
+        both = getattr(vela, figure), getattr(build, figure)
+        rows.append([name, *both, f"{ratios[-1]:.2f}", f"{strict[-1]:.2f}", least, f"{sizes[-1]:.2f}"])
+    rows += [
+        [
+            "Geometric mean",
+            "",
+            "",
+            f"**{geometric_mean(ratios):.2f}**",
+            f"{geometric_mean(strict):.2f}",
+            "",
+            "",
+        ],
+        ["Median", "", "", f"{median(ratios):.2f}", f"{median(strict):.2f}", "", ""],
+        ["Mean", "", "", "", "", "", f"{fmean(sizes):.2f}"],
+    ]
+    penalties = "Speed, with penalties" if contest == "memory" else "With penalties"
+    return table(["Model", "Vela", "rabbet", "Ratio", penalties, "Floor", "File"], rows), ratios
+
+
+def figures(inputs: Inputs) -> Figures:
+    models, headlines = {path.stem: integer_model(path) for path in inputs.models(*NINE)}, []
+    for contest, (asked, gain) in HEADLINES.items():
+        text, ratios = run_contest(contest, models)
+        headlines.append([asked, f"{geometric_mean(ratios):.2f}x {gain}", f"{median(ratios):.2f}x"])
+        yield contest, text
+    yield "headlines", table(["Asked for", "Gain over Vela", "Median"], headlines)
 
 
 def main():
@@ -100,7 +126,7 @@ def main():
     arguments = parser.parse_args()
     models = {path.stem: integer_model(path) for path in arguments.models}
     for contest in arguments.contest or CONTESTS:
-        run_contest(contest, models)
+        print(f"\n{contest}\n\n{run_contest(contest, models)[0]}", flush=True)
 
 
 if __name__ == "__main__":

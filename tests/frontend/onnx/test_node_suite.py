@@ -1,68 +1,15 @@
-"""ONNX's own tests of each operator: every one passes or is refused by name."""
-
-import warnings
-from collections import defaultdict
-
-import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
 
-from rabbet.errors import RabbetError
-from rabbet.frontend.onnx import import_onnx, supported_operators
-from rabbet.sim.interpreter import interpret
-from tests.support.onnx_models import lowered
-
-STANDARD = [name for name in supported_operators() if onnx.defs.has(name)]
+from tests.support.node_suite import STANDARD, cases_by_operator, verdicts
 
 
 @pytest.fixture(scope="module")
 def cases():
-    with warnings.catch_warnings(action="ignore"):
-        found = collect_testcases()
-    by_operator = defaultdict(list)
-    for case in found:
-        if len(case.model.graph.node) == 1:
-            by_operator[case.model.graph.node[0].op_type].append(case)
-    return by_operator
-
-
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-
-
-def variants(case):
-    """The suite feeds everything at run time. In real models all but the first input tend to be constant."""
-    inputs = [as_array(value) for value in case.data_sets[0][0]]
-    yield case.model, inputs
-    if len(inputs) > 1:
-        model = onnx.ModelProto()
-        model.CopyFrom(case.model)
-        for declared, array in zip(model.graph.input[1:], inputs[1:], strict=True):
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), declared.name))
-        yield model, inputs[:1]
+    return cases_by_operator()
 
 
 @pytest.mark.parametrize("operator", STANDARD)
 def test_passes_or_is_refused_by_name(operator, cases):
-    passed = 0
-    for case in cases[operator]:
-        for model, inputs in variants(case):
-            try:
-                # The passes halve the resolution of asymmetric 16-bit codes, which test_fold_qdq.py bounds.
-                module = import_onnx(model) if "int16" in case.name else lowered(model)
-            except RabbetError as error:
-                names = [operator, *(f"'{end.name}'" for end in (*model.graph.input, *model.graph.output))]
-                assert any(name in str(error) for name in names), f"{case.name}: {error}"
-                continue
-            with np.errstate(all="ignore"):
-                results = interpret(module, inputs)
-            for found, expected in zip(results, map(as_array, case.data_sets[0][1]), strict=True):
-                assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
-                # Quantisers round ties differently, which is worth one step.
-                atol = 1 if operator.startswith(("Quantize", "QLinear")) else 2e-6
-                np.testing.assert_allclose(found, expected, case.rtol, atol, err_msg=case.name)
-            passed += 1
+    passed = sum(verdicts(operator, cases[operator]))
     # The suite casts only between types that microcontrollers do not have.
     assert passed or operator in ("Cast", "CastLike", "Reciprocal")

@@ -80,7 +80,7 @@ def test_offsets_are_the_same_on_every_run():
 
 @pytest.mark.parametrize("name", "ABCGHJK")
 def test_minimalloc_problems_fit(shared, name):
-    """The quicker ones. benchmarks/allocation.py runs all eleven."""
+    """The quicker ones. `python -m benchmarks allocation` runs all eleven."""
     lifetimes = read_problem(shared / "allocation" / f"{name}.1048576.csv")
     offsets = assign_offsets([life.size for life in lifetimes], separations_of(lifetimes), 1 << 20, 40)
     placed = [(life, offset, offset + life.size) for life, offset in zip(lifetimes, offsets, strict=True)]

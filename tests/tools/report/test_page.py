@@ -1,9 +1,7 @@
 import html
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,12 +11,11 @@ from rabbet.api.builds import Build
 from rabbet.sim.traces.analysis import Analysis
 from rabbet.tools.main import main
 from rabbet.tools.report.advice import best_changes
+from tests.support.browser import browse
 from tests.support.tflite_models import Net
 from tests.support.traces import NAMES, named_model
 
 TARGET = "ethos-u55-128"
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --window-size=1280,900 --dump-dom""".split()  # noqa: SIM905
 
 # Uses the page as a reader would, and leaves what it saw in the document.
 PROBE = """<script>
@@ -69,9 +66,7 @@ def test_in_a_browser(folder, tmp_path):
     probed.write_text(
         (folder / "page.html").read_text("utf-8").replace("</body>", f"{PROBE}</body>"), "utf-8"
     )
-    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    line = ["chromium", *FLAGS, *as_root, f"--user-data-dir={tmp_path}/profile", probed.as_uri()]
-    document = subprocess.run(line, capture_output=True, check=True, encoding="utf-8", timeout=180).stdout
+    document = browse(probed, "--window-size=1280,900", "--dump-dom")
     seen = json.loads(html.unescape(re.search(r"<pre>(.*)</pre>", document)[1]))
 
     assert (seen["title"], seen["scripts"], seen["fetched"]) == (f"model.tflite on {TARGET}", 2, 0)
