@@ -28,12 +28,15 @@ class Work(NamedTuple):
 
     compute: float
     traffic: dict[str, float]
-    drain: float
     weight_passes: int
     """How often the weights are read. `traffic` leaves them out."""
+    short_bursts: float = 0
+    """Cycles that the timeline leaves out, but the search pays."""
+    drain: float = 0
+    """Likewise, if the tile has to wait for the one before."""
 
 
-WorkOf = Callable[[Shape, Shape, Storages, Memory], Work]
+WorkOf = Callable[[Shape, Shape, Storages], tuple[Work, Work]]
 """A `LayerModel.work`, which the caller may have cached."""
 
 
@@ -66,7 +69,8 @@ class LayerModel(Protocol):
     def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:
         """For rows of height, width and depth, with the weights read from each of some memories."""
 
-    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work: ...
+    def work(self, tile: Shape, block: Shape, storages: Storages) -> tuple[Work, Work]:
+        """With the weights read in place, and with a copy of them in the budgeted memory."""
 
     def fault(self, tile: Shape, block: Shape) -> str | None:
         """Why the hardware cannot run such tiles with such a block."""

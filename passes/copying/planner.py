@@ -72,10 +72,10 @@ class _Planner:
             if isinstance(step, Move):
                 self._move(step)
                 continue
-            compute, traffic, drain = self._demand(tile, tile in self.copied)
+            compute, traffic = self._demand(tile, tile in self.copied)
             traffic[self.target.roles.constants] += COPY_COMMAND_BYTES * self.started
             self.started = 0
-            self.timeline.kernel(compute, traffic, drain)
+            self.timeline.kernel(compute, traffic)
             if not self.running:
                 self.timeline.wait_kernels(0)
         return self.timeline.finish()
@@ -143,15 +143,14 @@ class _Planner:
         # Time in which the constant memory would idle is worth using even if this tile gains nothing.
         return saved > max(moving - idle, 0) + overhead or min(idle, moving) > 2 * overhead
 
-    def _demand(self, tile: int, copied: bool) -> tuple[float, dict[str, float], float]:
+    def _demand(self, tile: int, copied: bool) -> tuple[float, dict[str, float]]:
         task = self.tasks[tile]
         work = task.copied if copied else task.streamed
         traffic = defaultdict(float, work.traffic)
         if task.weights:
             device = self.target.device_name(self.target.budgeted if copied else Memory.CONSTANTS)
             traffic[device] += task.weights.size * work.weight_passes
-        return work.compute, traffic, work.drain
+        return work.compute, traffic
 
     def _duration(self, tile: int, copied: bool) -> float:
-        compute, traffic, drain = self._demand(tile, copied)
-        return self.timeline.duration(compute, traffic) + drain
+        return self.timeline.duration(*self._demand(tile, copied))

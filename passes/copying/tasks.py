@@ -42,17 +42,13 @@ class Move(NamedTuple):
 class TaskMaker(NamedTuple):
     """Makes the tasks of one layer."""
 
-    target: Target
     model: LayerModel
     work_of: WorkOf
     plan: Plan
     storages: Storages
 
     def task(self, box: Box, weights: Parameter | None, table: Parameter | None) -> Task:
-        tile = extent(box), self.plan.block, self.storages
-        streamed = copied = self.work_of(*tile, self.target.budgeted)
-        if weights and self.target.computes_in_arena:
-            streamed = self.work_of(*tile, Memory.CONSTANTS)
+        streamed, copied = self.work_of(extent(box), self.plan.block, self.storages)
         return Task(streamed, copied, self.plan.weights, weights, table, self.model.destroys_tables)
 
 

@@ -69,13 +69,8 @@ def _tasks(tiles: list[ComputeOp | StartOp], target: Target) -> list[Task | Move
         assert definition.plan is not None
         storages = tuple(type_of(buffer).storage.data for buffer in buffers)
         model = layer_model(target, definition.body())
-        return TaskMaker(
-            target,
-            model,
-            works.setdefault(model.signature, cache(model.work)),
-            definition.plan.data,
-            storages,
-        )
+        work_of = works.setdefault(model.signature, cache(model.work))
+        return TaskMaker(model, work_of, definition.plan.data, storages)
 
     @cache
     def parameter(buffer: SSAValue) -> Parameter:

@@ -233,7 +233,7 @@ class Search:
         return self._trials[plans, goal]
 
     def _score(self, trial: Trial) -> float:
-        return trial.cycles + trial.steps * self._tile_price + trial.surcharge
+        return trial.cycles + trial.penalty + trial.steps * self._tile_price + trial.surcharge
 
 
 def _aligned(size: float) -> int:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -86,6 +86,16 @@ class Trial:
         return self._played[1]
 
     @cached_property
+    def penalty(self) -> float:
+        """For short bursts and drains. Tiles of one layer do not wait for each other."""
+        layers = [-1, *(step.layer for step in self._unrolled.steps)]
+        return sum(
+            task.copied.short_bursts + task.copied.drain * (before != layer)
+            for task, (before, layer) in zip(self._tasks, pairwise(layers), strict=True)
+            if isinstance(task, Task)
+        )
+
+    @cached_property
     def surcharge(self) -> float:
         """What the target asks for the copies and for a slow arena, on top of the time."""
         target, (copies, _, moved) = self.target, self._played
@@ -103,9 +113,8 @@ class Trial:
         placed = zip(self.placement.lifetimes, self.placement.offsets, strict=True)
         exact = self.placement.firm
         taken = [r for life, offset in placed for r in rectangles_of(life, offset, self._tile_times, exact)]
-        tasks = self._tasks()
-        moved = sum(task.size for task in tasks if isinstance(task, Move))
-        return *plan_copies(self.target, tasks, Room(self.sram, taken), self._reserved), moved
+        moved = sum(task.size for task in self._tasks if isinstance(task, Move))
+        return *plan_copies(self.target, self._tasks, Room(self.sram, taken), self._reserved), moved
 
     def excess_by_layer(self) -> list[int]:
         """How far beyond the goal the buffers and the reservation reach while each layer runs."""
@@ -167,11 +176,10 @@ class Trial:
         inside = (owner for owner in self._touches if self._homes[owner].storage.memory == memory)
         return {owner: Lifetime.of(*self._touches[owner]) for owner in inside}
 
+    @cached_property
     def _tasks(self) -> list[Task | Move | None]:
         makers = {
-            index: TaskMaker(
-                self.target, model, self.prices.works(layer), self.plans[layer], self._storages(index)
-            )
+            index: TaskMaker(model, self.prices.works(layer), self.plans[layer], self._storages(index))
             for index, layer in self._originals.items()
             if (model := self.prices.models[layer])
         }

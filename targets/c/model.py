@@ -94,11 +94,12 @@ class CLayer:
             found.append(Prices(np.zeros_like(tiles), cycles, spare))
         return found
 
-    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work:
+    def work(self, tile: Shape, block: Shape, storages: Storages) -> tuple[Work, Work]:
         tiles = np.array([tile[1:]])
         traffic = self._traffic(tiles, storages)
         moved = {name: float(traffic[name][0]) for name in self.target.devices}
-        return Work(float(self.cycles(tiles)[0]), moved, 0, int(self._passes(tiles)[0]))
+        work = Work(float(self.cycles(tiles)[0]), moved, int(self._passes(tiles)[0]))
+        return work, work
 
     def fault(self, tile: Shape, block: Shape) -> str | None:
         return f"{self.target.name} takes no block" if block else None

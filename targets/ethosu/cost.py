@@ -62,7 +62,7 @@ class Cost(NamedTuple):
     """Cycles lost when the kernel cannot start until the one before has finished."""
 
 
-def kernel_cost(target: Target, job: Job, penalties: bool = False) -> Cost:
+def kernel_cost(target: Target, job: Job, penalties: Sizes = False) -> Cost:
     """With `penalties`, bursts that odd or wide strides cut short are priced too."""
     f, npu = job.function, target.npu
     ifm_block = input_block(npu, f, job.block, job.ifm_shape[2], job.part_kernel)
@@ -74,8 +74,9 @@ def kernel_cost(target: Target, job: Job, penalties: bool = False) -> Cost:
             burst = BRICK * size * block[1] * cores
         else:
             burst = np.minimum(block[2] * size, min(64, BRICK * size * cores)) if writes else block[2] * size
-            if penalties:
-                burst = np.minimum(burst, _unbroken_bytes(access.pitch, held[2] * size, held[1]))
+            if penalties is not False:
+                unbroken = np.minimum(burst, _unbroken_bytes(access.pitch, held[2] * size, held[1]))
+                burst = np.where(penalties, unbroken, burst)
         return access.device.burst / np.minimum(burst, access.device.burst)
 
     reading = inflation(job.ifm, f.ifm.bits, ifm_block, ifm_piece, False)

@@ -37,6 +37,7 @@ COMMAND_BYTES = 104
 """About what it takes to set the registers for a kernel, after one of another layer."""
 BUS_WORTH = 0.05
 """Of a cycle on any bus, beside a cycle of the kernel's own: transfers could have used it."""
+_WITHOUT_AND_WITH = np.array([False, True])
 
 
 class _Demand(NamedTuple):
@@ -139,19 +140,26 @@ class EthosuLayer:
         height, width, depth = blocks[:, 0].tolist()
         return height, width, depth
 
-    def work(self, tile: Shape, block: Shape, storages: Storages, weights: Memory) -> Work:
-        compute, drain, passes, traffic = 0.0, 0.0, 0, defaultdict[str, float](float)
+    def work(self, tile: Shape, block: Shape, storages: Storages) -> tuple[Work, Work]:
+        devices, memories = self.target.devices, [Memory.CONSTANTS, self.target.budgeted]
+        # By the weights' memory; the compute, and then the bytes on each device; without and with penalties.
+        figures, drain, passes = np.zeros((2, 1 + len(devices), 2)), 0.0, 0
         for part, count in self._distinct_parts(storages):
             shapes, share = self._part_shapes(part, np.array(tile[1:]))
             shape = tuple(shapes.tolist())
-            (demand,) = self._demands(
-                part, shape, block or self.block_for(part, shape, storages), storages, [weights], 0
-            )
-            compute += float(count * share * demand.compute)
-            drain, passes = max(drain, float(demand.drain)), int(demand.weight_passes)
-            for device, size in demand.traffic.items():
-                traffic[device] += float(count * share * size)
-        return Work(compute, dict(traffic), drain, passes)
+            chosen = block or self.block_for(part, shape, storages)
+            demands = self._demands(part, shape, chosen, storages, memories, 0, _WITHOUT_AND_WITH)
+            for rows, demand in zip(figures, demands, strict=True):
+                for row, size in zip(rows, (demand.compute, *map(demand.traffic.get, devices)), strict=True):
+                    row += 0 if size is None else count * share * size
+            drain, passes = max(drain, float(np.max(demands[0].drain))), int(demands[0].weight_passes)
+        rates = np.array([1, *(device.bytes_per_cycle for device in devices.values())])
+        short_bursts = np.diff((figures / rates[:, None]).max(1))[:, 0].tolist()
+        streamed, copied = (
+            Work(compute, dict(zip(devices, moved, strict=True)), passes, lost, drain)
+            for (compute, *moved), lost in zip(figures[..., 0].tolist(), short_bursts, strict=True)
+        )
+        return streamed, copied
 
     def fault(self, tile: Shape, block: Shape) -> str | None:
         npu, part = self.target.npu, self._first
@@ -238,6 +246,7 @@ class EthosuLayer:
         storages: Storages,
         weights: Sequence[Memory],
         weight_bytes: Sizes,
+        penalties: Sizes = True,
     ) -> list[_Demand]:
         f, target = part.function, self.target
         height, width = (
@@ -257,8 +266,8 @@ class EthosuLayer:
         )
         positions = ceil_div(shape[0], block[0]) * ceil_div(shape[1], block[1])
         latencies = np.array([target.device(memory).read_latency for memory in weights])
-        job = job._replace(scale_latency=latencies.reshape(-1, *[1] * np.ndim(positions)))
-        cost, demands = kernel_cost(target, job, penalties=True), []
+        job = job._replace(scale_latency=latencies[:, None])
+        cost, demands = kernel_cost(target, job, penalties), []
         drain = drain_penalty(cost, np.minimum(positions - 1, LARGEST_BLOCKDEP))
         computes = cost.compute if self.selection.weights else [cost.compute] * len(weights)
         for memory, compute in zip(weights, computes, strict=True):
