@@ -17,6 +17,7 @@ from rabbet.targets.timeline import Event, Timeline
 
 COPY_COMMAND_BYTES = 32
 """About what it takes to start a copy and wait for it."""
+CHEAP = 1
 SMALLEST_PIECE = 512
 """Less than this is not worth a transfer of its own."""
 
@@ -100,7 +101,7 @@ class _Planner:
                 raise RabbetError(f"the schedule leaves no room for {copy.parameter.size} bytes of weights")
             copy.offset = offset
 
-        vacant = spots.vacant(copy, tile - self.running)
+        vacant = spots.vacant(copy, copy.offset, tile - self.running)
         for part in copy.missing(vacant):
             worthwhile = vacant == everything or (optional and len(part) >= SMALLEST_PIECE)
             if worthwhile and (due or self._dma_is_ready(tile)):
@@ -141,7 +142,11 @@ class _Planner:
         idle, moving = needed - self.timeline.transfers_end - overhead, size / self.source.bytes_per_cycle
         saved = sum(self._duration(use, copied=False) - self._duration(use, copied=True) for use in copy.uses)
         # Time in which the constant memory would idle is worth using even if this tile gains nothing.
-        return saved > max(moving - idle, 0) + overhead or min(idle, moving) > 2 * overhead
+        commands = COPY_COMMAND_BYTES / self.source.bytes_per_cycle
+        return (
+            saved > max(moving - idle, 0) + (commands if CHEAP else overhead)
+            or min(idle, moving) > 2 * overhead
+        )
 
     def _demand(self, tile: int, copied: bool) -> tuple[float, dict[str, float]]:
         task = self.tasks[tile]

@@ -66,10 +66,10 @@ class Room:
         )
         return [wanted._replace(low=low, high=high) for low, high in aligned if low < high]
 
-    def find(
+    def places(
         self, size: int, alignment: int, first: int, last: int, avoid: Sequence[Rectangle] = ()
-    ) -> int | None:
-        """An offset against the neighbour that stays longest, so that what frees up joins together."""
+    ) -> list[int]:
+        """Offsets at the ends of gaps. The neighbour that stays longest is best: what frees up joins together."""
         merits = []
         for below, above in self._gaps([*self._during(first, last), *avoid]):
             lowest, highest = round_up(below.high, alignment), (above.low - size) // alignment * alignment
@@ -78,7 +78,7 @@ class Room:
                     (min(stays, last), lowest - highest, offset)
                     for offset, stays in ((lowest, below.last), (highest, above.last))
                 ]
-        return max(merits)[-1] if merits else None
+        return [offset for *_, offset in sorted(merits, reverse=True)]
 
     def highest_gap(self, size: int, first: int, last: int) -> Rectangle | None:
         """Between the buffers, whatever has been copied there."""

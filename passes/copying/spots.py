@@ -22,17 +22,18 @@ class Spots:
         self._reservation = cache(self._find_reservation)
 
     def soonest(self, copy: Copy, running: int) -> int | None:
-        """The offset at which there is room for a copy soonest, from the tile that is `running` on."""
-        if (offset := self._find(copy, running)) is not None:
-            return offset
+        """The offset at which there is room for a copy soonest, and for the most of it while a tile runs."""
+        if places := self._places(copy, running):
+            return places[0]
         tiles = range(running + 1, copy.uses[0] + 1)
-        index = bisect_left(tiles, True, key=lambda tile: self._find(copy, tile) is not None)
-        return self._find(copy, tiles[index]) if index < len(tiles) else None
+        index = bisect_left(tiles, True, key=lambda tile: bool(self._places(copy, tile)))
+        places = self._places(copy, tiles[index]) if index < len(tiles) else []
+        return max(places, key=lambda offset: len(self.vacant(copy, offset, running)), default=None)
 
-    def vacant(self, copy: Copy, running: int) -> range:
+    def vacant(self, copy: Copy, offset: int, running: int) -> range:
         """The bytes of a copy whose place is free by now: the most in a row, around any that have come."""
-        wanted = Rectangle(copy.offset, copy.offset + copy.parameter.size, running, copy.uses[-1])
-        stretches = [range(r.low - copy.offset, r.high - copy.offset) for r in self.room.free_within(wanted)]
+        wanted = Rectangle(offset, offset + copy.parameter.size, running, copy.uses[-1])
+        stretches = [range(r.low - offset, r.high - offset) for r in self.room.free_within(wanted)]
         around = [stretch for stretch in stretches if not copy.pieces or copy.pieces[0].start in stretch]
         return max(around, key=len, default=range(0))
 
@@ -43,17 +44,17 @@ class Spots:
         if copy.is_resident:
             self._residents = [other for other in self._residents if other.uses[-1] >= copy.uses[0]] + [copy]
 
-    def _find(self, copy: Copy, running: int) -> int | None:
+    def _places(self, copy: Copy, running: int) -> list[int]:
         room, size, first, last = self.room, copy.parameter.size, copy.uses[0], copy.uses[-1]
         if not copy.is_resident or (reservation := self._reservation(first)) is None:
-            return room.find(size, size if copy.memory == Memory.TABLES else ALIGNMENT, running, last)
+            return room.places(size, size if copy.memory == Memory.TABLES else ALIGNMENT, running, last)
         # Residents fill their reservation from the top down, lest an early one split it.
         inside = (r.offset for r in self._residents if r.uses[-1] >= first and reservation.low <= r.offset)
         top = min(*inside, reservation.high, room.capacity)
         wanted = Rectangle((top - size) // ALIGNMENT * ALIGNMENT, top, running, last)
         if room.free_within(wanted) == [wanted]:
-            return wanted.low
-        return room.find(size, ALIGNMENT, running, last, [reservation] if running < first else [])
+            return [wanted.low]
+        return room.places(size, ALIGNMENT, running, last, [reservation] if running < first else [])
 
     def _find_reservation(self, tile: int) -> Rectangle | None:
         reserved, first, last = self._reserved, tile, tile

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -61,7 +61,7 @@ class PriceList:
         self.fastest = [self._fastest(tensor) for tensor in range(len(graph.tensors))]
         """The storage of each tensor that stripes are priced with."""
         self.keepings = cache(self._keepings)
-        self.surcharge = cache(self._surcharge)
+        self.surcharge, self.contention = cache(self._surcharge), cache(self._contention)
         self._cut, self._striped = cache(self._slices), cache(self._stripes)
         self._known: dict[tuple[int, Shape, Storages, Memory], tuple[Shape, float]] = {}
         self._works = cache(lambda layer: cache(self.model(layer).work))
@@ -207,16 +207,20 @@ class PriceList:
 
     def _surcharge(self, root: int, storage: Storage) -> float:
         """The cycles that a tensor's producer and readers lose when it is not in its fastest storage."""
-        graph, total = self.graph, 1.0
         if storage == self.fastest[root]:
             return 0
-        for index in graph.tensors[root].users:
-            layer, usual = graph.layers[index], self._storages(index)
-            ports = zip((*layer.inputs, layer.output), usual, strict=True)
-            changed = tuple(storage if graph.tensors[tensor].root == root else own for tensor, own in ports)
-            if not layer.on_cpu:
-                before, after = (
-                    self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed)
-                )
-                total += after - before
-        return total
+        return 1 + sum(self._loss(layer, {root: storage}) for layer in self.graph.tensors[root].users)
+
+    def _contention(self, layer: int, spilled: tuple[tuple[int, Storage], ...]) -> float:
+        """What a layer loses beyond the surcharges, when several of its tensors share a slow memory."""
+        apart = sum(self._loss(layer, {root: storage}) for root, storage in spilled)
+        return max(self._loss(layer, dict(spilled)) - apart, 0)
+
+    def _loss(self, index: int, moved: Mapping[int, Storage]) -> float:
+        layer, usual = self.graph.layers[index], self._storages(index)
+        if layer.on_cpu:
+            return 0
+        ports = zip((*layer.inputs, layer.output), usual, strict=True)
+        changed = tuple(moved.get(self.graph.tensors[tensor].root, own) for tensor, own in ports)
+        before, after = (self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed))
+        return after - before

@@ -21,6 +21,7 @@ from rabbet.passes.scheduling.windows import Window
 
 Sizes = Any
 """A number, or an array of them."""
+WASTE = 0.3
 CREDIT_WORTH = (0.01, 0.9)
 """Each cut keeps its best route by each of these values of a cycle of prefetching, in cycles."""
 
@@ -97,6 +98,8 @@ class _Start(NamedTuple):
     spilled: Sizes
     spilled_others: Sizes
     spilled_main: Sizes
+    contention: Sizes
+    """Cycles lost if the last layer writes to the slow memory that it reads."""
 
 
 class Router:
@@ -154,12 +157,15 @@ class Router:
             cycles += (arena - start.spilled) * self.target.arena_worth
             if keeping.staged:
                 free, cycles = free - ending.store.room, cycles + ending.store.cycles
+            elif spilled:
+                cycles += start.contention
 
-            prefetched = np.minimum(np.maximum(free, 0), start.credit)
+            usable = free - WASTE * options.staging
+            prefetched = np.minimum(np.maximum(usable, 0), start.credit)
             late = np.maximum(options.early - prefetched, 0)
             cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
             credit = np.minimum(
-                prefetched + options.spare + late - options.copied, free - options.lasting
+                prefetched + options.spare + late - options.copied, usable - options.lasting
             ).clip(0)
 
             for flat in sorted(
@@ -213,7 +219,21 @@ class Router:
             route.cycles + sum(starmap(self._surcharge, escaping.items())),
             self._total(others),
         )
-        return _Start(cycles, route.credit, limit - size, main[0], in_place, route.spilled, spilled, main[1])
+        contention = self._contention(segment.last, route, keepings[-1]) if route.spilled else 0
+        return _Start(
+            cycles, route.credit, limit - size, main[0], in_place, route.spilled, spilled, main[1], contention
+        )
+
+    def _contention(self, layer: int, route: Route, keeping: Keeping) -> float:
+        roots = (self.graph.tensors[tensor].root for tensor in self.graph.layers[layer].inputs)
+        ways = {root: route.live.get(root) for root in roots}
+        ways[self.graph.result(layer).root] = keeping
+        spilled = tuple(
+            (root, way.storage)
+            for root, way in ways.items()
+            if way and not way.staged and way.storage.memory != self.target.budgeted
+        )
+        return self.prices.contention(layer, spilled) if len(spilled) > 1 else 0
 
     def _bytes_kept(self, root: int, keeping: Keeping) -> tuple[int, int]:
         """In the budgeted memory, and spilled to the arena."""

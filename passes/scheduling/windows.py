@@ -17,6 +17,7 @@ from rabbet.passes.scheduling.loads import Decision
 from rabbet.passes.scheduling.policies import Tilings
 from rabbet.passes.scheduling.prices import PriceList
 
+SPARE = 1
 HIDDEN_SHARE = 0.25
 """Of a copy's time, what it costs although it overlaps the work: it competes for the buses."""
 
@@ -91,7 +92,9 @@ def _window(
     pieces = np.ceil(moved / np.maximum(held, 1 / size)) * tilings.strips
     moving = moved * tilings.strips * size / far.bytes_per_cycle + pieces * far.read_latency
     doubled = ~tilings.thrifty & (held < 1) & in_rows
-    beyond = np.maximum(moving - cascade.load.busy, 0)
+    beyond = np.maximum(
+        moving - (cascade.load.spare / far.bytes_per_cycle if SPARE else cascade.load.busy), 0
+    )
     cycles = np.where(
         doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
     )
