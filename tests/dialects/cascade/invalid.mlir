@@ -260,3 +260,16 @@ func.func @main(%x: !t) {
   } : (!t) -> tensor<2048xi8>
   func.return
 }
+
+// -----
+
+// CHECK: a block of [2, 0, 8] is empty
+!t = tensor<1x8x8x32xi8>
+func.func @main(%x: !t) {
+  %y = cascade.layer(%x) plan<tile = [1, 8, 8, 32], block = [2, 0, 8]> {
+  ^bb0(%a: !t):
+    %r = npu.convert %a : (!t) -> !t
+    cascade.yield %r : !t
+  } : (!t) -> !t
+  func.return
+}

@@ -136,3 +136,15 @@ func.func @main() {
   dma.reserve -16
   func.return
 }
+
+// -----
+
+// CHECK: the box {{.*}} does not fit its buffer
+!b = !mem.buffer<tensor<4xi8>>
+func.func @main() {
+  %x = mem.alloc : !b
+  %y = mem.alloc : !b
+  %token = dma.start %x into %y part<box = [[2, 5]]> : !b -> !b
+  dma.wait %token
+  func.return
+}

@@ -13,6 +13,7 @@ from rabbet.dialects.ethosu.operations import (
     SHRAM,
     WEIGHTED,
     Banks,
+    Curve,
     Element,
     FeatureMap,
     Function,
@@ -162,7 +163,16 @@ def test_wide_values_keep_their_top_bits_in_the_first_word():
     assert to_words([("OFM_STRIDE_Y", FORMATS["OFM_STRIDE_Y"].pack(-16))]) == [0x00FF4015, 0xFFFFFFF0]
 
 
-COPY = copy(U55, 0, 1024)
+COPY, SPAN = copy(U55, 0, 1024), Span(0, 0, 16)
+
+
+def copy_with(**function):
+    return replace(COPY, function=replace(COPY.function, **function))
+
+
+ADD = copy_with(kind=Kind.ADD, ifm2=Element(), scalar=1)
+CONV = replace(copy_with(kind=Kind.CONV, ofm_scale=None), weights=(SPAN,), scales=(SPAN,))
+ROWS = Transfer(SPAN, 1, 0, rows=2)
 
 
 @pytest.mark.parametrize(
@@ -172,16 +182,59 @@ COPY = copy(U55, 0, 1024)
         (replace(COPY, pad=(128, 0, 0, 0)), "IFM_PAD_TOP is 128"),
         (replace(COPY, blockdep=4), "BLOCKDEP is 4"),
         (replace(COPY, table=8), "table slots are 0 to 7"),
-        (replace(COPY, function=replace(COPY.function, clamp=(0, 40000))), "holds -32768 to 32767"),
-        (replace(COPY, function=replace(COPY.function, stride=(1, 4))), "strides are 1 to 3"),
-        (replace(COPY, function=replace(COPY.function, ofm_scale=None)), "need ofm_scale"),
-        (Transfer(Span(0, 0, 16), 1, 0, rows=2), "only the Ethos-U65"),
+        (copy_with(clamp=(0, 40000)), "holds -32768 to 32767"),
+        (copy_with(stride=(1, 4)), "strides are 1 to 3"),
+        (copy_with(ofm_scale=None), "need ofm_scale"),
+        (copy_with(ifm=Element(4)), "8, 16 or 32 bits, not 4"),
+        (copy_with(kind=Kind.ADD), "add takes two inputs"),
+        (copy_with(kind=Kind.ADD, ifm2=Element()), "either a second feature map or a scalar"),
+        (copy_with(kind=Kind.ADD, opb_scale=Scale(1, 1)), "OPB_SCALE has no shift"),
+        (copy_with(forced_range=Element(32)), "forced only to uint8, int8 or int16"),
+        (replace(copy_with(curve=Curve.TANH), table=0), "both a table and a curve"),
+        (replace(ADD, pad=(1, 0, 0, 0)), "an elementwise kernel has no padding"),
+        (replace(COPY, weights=(SPAN,)), "only they, have weights"),
+        (replace(CONV, weights=(SPAN, SPAN)), "2 weight streams are given for 1 core"),
+        (ROWS, "only the Ethos-U65"),
         (Wait(Unit.DMA, 2), "DMA_WAIT is 2"),
     ],
 )
 def test_what_does_not_fit_is_refused(instruction, message):
     with pytest.raises(VerifyException, match=message):
         encode(U55, instruction)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "message"),
+    [
+        (replace(CONV, weights=(SPAN, Span(1, 0, 16))), "must lie in one region"),
+        (replace(ROWS, skips=(16, 32)), "both sides share one skip"),
+    ],
+)
+def test_what_does_not_fit_the_largest_npu_is_refused(instruction, message):
+    with pytest.raises(VerifyException, match=message):
+        encode(U65, instruction)
+
+
+@pytest.mark.parametrize(
+    ("npu", "instruction", "changes", "message"),
+    [
+        (U65, COPY, {"KERNEL_STRIDE": 1 << 6 | 1}, r"strides are 1 to 3, not \[1, 4\]"),
+        (U65, COPY, {"KERNEL_STRIDE": 1 << 3, "KERNEL_WIDTH": 1}, "must span an odd number"),
+        (U65, COPY, {"PARALLEL_MODE": 0}, "asks for 1 core"),
+        (U65, ADD, {"OFM_PRECISION": 1}, "add needs the global scale bit"),
+        (U65, ROWS, {"DMA_SRC_REGION": 2 << 9}, "three-dimensional transfers"),
+        (U55, ROWS, {}, "only the Ethos-U65"),
+    ],
+)
+def test_registers_that_make_no_operation_are_refused(npu, instruction, changes, message):
+    registers, command = encode(U65, instruction)
+    with pytest.raises(VerifyException, match=message):
+        decode(npu, prologue(U65) | registers | changes, command)
+
+
+def test_only_some_commands_launch_an_operation():
+    with pytest.raises(VerifyException, match="IRQ launches no operation"):
+        decode(U55, {}, Command("IRQ"))
 
 
 @pytest.mark.parametrize(

@@ -446,3 +446,131 @@ func.func private @main(tensor<2x!npu.q<i8, [0.5, 0.25], [0, 1, 2], axis 0>>)
 
 // CHECK: codes are stored in an integer type, not f32
 func.func private @main(tensor<2x!npu.q<f32, 0.5, 0>>)
+
+// -----
+
+// CHECK: a tensor may have 16 axes, not 17
+func.func @main(%x: tensor<2xi8>) {
+  %0 = npu.reshape %x : (tensor<2xi8>) -> tensor<1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a tensor may have 134,217,728 elements, and [65536, 65536] is more
+func.func @main(%x: tensor<65536x65536xi8>) {
+  %0 = npu.reshape %x : (tensor<65536x65536xi8>) -> tensor<65536x65536xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: an axis may have 16,777,216 elements, not 16,777,217
+func.func @main(%x: tensor<16777217xi8>) {
+  %0 = npu.reshape %x : (tensor<16777217xi8>) -> tensor<16777217xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the result must have rank 2, not [4]
+func.func @main(%x: tensor<2x2xi8>) {
+  %0 = npu.pad %x before [0, 0] : (tensor<2x2xi8>) -> tensor<4xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the element type must stay i8, not become i16
+func.func @main(%x: tensor<2xi8>) {
+  %0 = npu.concat %x axis 0 : (tensor<2xi8>) -> tensor<2xi16>
+  func.return
+}
+
+// -----
+
+// CHECK: the input must have rank 4, not [2, 4]
+func.func @main(%x: tensor<2x4xi8>) {
+  %0 = npu.depth_to_space %x block [2, 2] : (tensor<2x4xi8>) -> tensor<4x2xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the input must have rank 4, not [2, 2]
+func.func @main(%x: tensor<2x2xi8>) {
+  %0 = npu.resize %x <sampling = nearest> : (tensor<2x2xi8>) -> tensor<1x4x4x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the result must have rank 4, not [4, 4]
+func.func @main(%x: tensor<1x2x2x1xi8>) {
+  %0 = npu.resize %x <sampling = nearest> : (tensor<1x2x2x1xi8>) -> tensor<4x4xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the input must have rank 4, not [2, 2, 1]
+func.func @main(%x: tensor<2x2x1xi8>) {
+  %0 = npu.max_pool %x window<size = [2, 2]> : (tensor<2x2x1xi8>) -> tensor<1x1x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the element type must stay i8, not become i32
+func.func @main(%x: tensor<1x2x2x1xi8>) {
+  %0 = npu.avg_pool %x window<size = [2, 2]> : (tensor<1x2x2x1xi8>) -> tensor<1x1x1x1xi32>
+  func.return
+}
+
+// -----
+
+// CHECK: the element type must stay i16, not become i8
+func.func @main(%x: tensor<2xi16>) {
+  %0 = npu.reduce_max %x over [0] : (tensor<2xi16>) -> tensor<1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a window's figures may be up to 65,536, not 65,537
+func.func @main(%x: tensor<1x2x2x1xi8>) {
+  %0 = npu.max_pool %x window<stride = [65537, 1]> : (tensor<1x2x2x1xi8>) -> tensor<1x1x2x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a tensor may have 134,217,728 elements, and [1, 60002, 60002, 1] is more
+func.func @main(%x: tensor<1x2x2x1xi8>) {
+  %0 = npu.max_pool %x window<size = [60001, 60001], pad = [60000, 60000, 0, 0]> : (tensor<1x2x2x1xi8>) -> tensor<1x2x2x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the weights must have rank 2, not [2]
+func.func @main(%x: tensor<1x2xi8>, %w: tensor<2xi8>, %b: tensor<1xi32>) {
+  %0 = npu.fully_connected %x, %w, %b : (tensor<1x2xi8>, tensor<2xi8>, tensor<1xi32>) -> tensor<1x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: the bias must have rank 1, not [1, 1]
+func.func @main(%x: tensor<1x2xi8>, %w: tensor<1x2xi8>, %b: tensor<1x1xi32>) {
+  %0 = npu.fully_connected %x, %w, %b : (tensor<1x2xi8>, tensor<1x2xi8>, tensor<1x1xi32>) -> tensor<1x1xi8>
+  func.return
+}
+
+// -----
+
+// CHECK: a scalar has no last axis
+func.func @main(%x: tensor<i8>, %w: tensor<1x1xi8>, %b: tensor<1xi32>) {
+  %0 = npu.fully_connected %x, %w, %b : (tensor<i8>, tensor<1x1xi8>, tensor<1xi32>) -> tensor<1xi8>
+  func.return
+}
