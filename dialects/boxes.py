@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
@@ -77,6 +77,18 @@ def shifted(box: Box, origin: Sequence[int]) -> Box:
 
 def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
+
+
+def even_runs(indices: Iterable[int]) -> list[range]:
+    """Indices in their order, as evenly spaced runs that are each as long as they can be."""
+    runs: list[range] = []
+    for index in map(int, indices):
+        step = index - runs[-1][-1] if runs else 0
+        if step and (len(runs[-1]) == 1 or step == runs[-1].step):
+            runs[-1] = range(runs[-1].start, index + step, step)
+        else:
+            runs.append(range(index, index + 1))
+    return runs
 
 
 def ceil_div(size: SizeT, step: SizeT | int) -> SizeT:

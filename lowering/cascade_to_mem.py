@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.builder import Builder
@@ -29,7 +30,7 @@ from rabbet.dialects.mem.ops import (
 from rabbet.dialects.npu.base import constant_of, layer_location
 from rabbet.dialects.npu.signature import functions, input_ports, output_ports
 from rabbet.passes.scheduling.graph import Graph, last_layer
-from rabbet.passes.scheduling.homes import homes_of
+from rabbet.passes.scheduling.homes import Home, homes_of
 from rabbet.passes.scheduling.tiles import Unrolled
 
 
@@ -50,26 +51,11 @@ def _lower(function: FuncOp) -> Region:
     graph, block = Graph(function), Block()
     plans, builder = graph.plans(), Builder(InsertPoint.at_end(block))
     unrolled = Unrolled(graph, graph.nodes, plans)
-
-    def add(op: Operation, name: str) -> SSAValue:
-        op.location = layer_location(name)
-        return builder.insert(op).results[0]
-
-    homes, buffers = homes_of(graph, plans, unrolled.rings), dict[int, SSAValue]()
-    for index in sorted(range(len(homes)), key=lambda index: homes[index].owner != index):
-        tensor, (owner, storage) = graph.tensors[index], homes[index]
-        type = buffer_type(tensor.value.type, storage)
-        if storage.origin:
-            buffers[index] = add(PartOp(buffers[owner], type), tensor.name)
-        elif owner != index:
-            same = buffers[owner].type == type
-            buffers[index] = buffers[owner] if same else add(ViewOp(buffers[owner], type.tensor), tensor.name)
-        elif (data := constant_of(tensor.value)) is not None:
-            buffers[index] = add(ConstantOp(data, type.tensor), tensor.name)
-        else:
-            buffers[index] = add(AllocOp(type), tensor.name)
+    buffers = _buffers(builder, graph, homes_of(graph, plans, unrolled.rings))
     definitions = {
-        index: add(DefineOp(layer.op.detach_region(0), layer.op.properties), graph.result(index).name)
+        index: _add(
+            builder, DefineOp(layer.op.detach_region(0), layer.op.properties), graph.result(index).name
+        )
         for index, layer in enumerate(graph.layers)
         if not layer.is_copy
     }
@@ -79,27 +65,50 @@ def _lower(function: FuncOp) -> Region:
         index, box, fresh = unrolled.steps[step]
         layer, tile = graph.layers[index], Tile(box, fresh)
         sources, result = [buffers[source] for source in layer.inputs], buffers[layer.output]
-        op = (
-            StartOp(sources[0], result, tile)
-            if layer.is_copy
-            else ComputeOp(definitions[index], sources, result, tile)
-        )
-        op.location = layer.op.location
-        if isinstance(op, StartOp):
+        op: Operation
+        if layer.is_copy:
+            op = StartOp(sources[0], result, tile)
             waits[unrolled.waits[step]].append(WaitOp(op.token))
+        else:
+            op = ComputeOp(definitions[index], sources, result, tile)
+        op.location = layer.op.location
         builder.insert([op, *waits.pop(step, ())])
 
-    for port, tensor_index in zip(input_ports(function), graph.inputs, strict=True):
-        builder.insert(InputOp(buffers[tensor_index], port))
+    for port, tensor in zip(input_ports(function), graph.inputs, strict=True):
+        builder.insert(InputOp(buffers[tensor], port))
     reserved = 0
     for node, span in zip(graph.nodes, unrolled.spans, strict=True):
-        if reserved != (reserved := plans[last_layer(node)].staging):
-            builder.insert(ReserveOp(reserved))
+        if (staging := plans[last_layer(node)].staging) != reserved:
+            builder.insert(ReserveOp(reserved := staging))
         for step in span:
             run(step)
     if reserved:
         builder.insert(ReserveOp(0))
-    for port, tensor_index in zip(output_ports(function), graph.outputs, strict=True):
-        builder.insert(OutputOp(buffers[tensor_index], port))
+    for port, tensor in zip(output_ports(function), graph.outputs, strict=True):
+        builder.insert(OutputOp(buffers[tensor], port))
     builder.insert(ReturnOp())
     return Region(block)
+
+
+def _buffers(builder: Builder, graph: Graph, homes: Sequence[Home]) -> dict[int, SSAValue]:
+    """One for each tensor. Those that own their bytes come first, so that the others can refer to them."""
+    buffers: dict[int, SSAValue] = {}
+    for index in sorted(range(len(homes)), key=lambda index: homes[index].owner != index):
+        tensor, (owner, storage) = graph.tensors[index], homes[index]
+        type = buffer_type(tensor.value.type, storage)
+        if storage.origin:
+            buffers[index] = _add(builder, PartOp(buffers[owner], type), tensor.name)
+        elif owner != index and buffers[owner].type == type:
+            buffers[index] = buffers[owner]
+        elif owner != index:
+            buffers[index] = _add(builder, ViewOp(buffers[owner], type.tensor), tensor.name)
+        elif (data := constant_of(tensor.value)) is not None:
+            buffers[index] = _add(builder, ConstantOp(data, type.tensor), tensor.name)
+        else:
+            buffers[index] = _add(builder, AllocOp(type), tensor.name)
+    return buffers
+
+
+def _add(builder: Builder, op: Operation, layer: str) -> SSAValue:
+    op.location = layer_location(layer)
+    return builder.insert(op).results[0]

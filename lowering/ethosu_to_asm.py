@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, NameLoc
+from xdsl.passes import PassPipeline
 
 from rabbet.dialects.ethosu.isa import FORMATS
 from rabbet.dialects.ethosu.ops import CommandOp, StreamOp, streams
@@ -24,9 +25,7 @@ def listings_of(module: ModuleOp) -> list[Listing]:
 def _lowered(stream: StreamOp) -> StreamOp:
     copy = StreamOp(stream.npu.data, [], [], [op.clone() for op in stream.region.ops])
     copy.synchronized = stream.synchronized
-    module = ModuleOp([copy])
-    for stage in EthosuToRegisters(), DropRepeatedWrites():
-        stage.apply(Context(), module)
+    PassPipeline((EthosuToRegisters(), DropRepeatedWrites())).apply(Context(), ModuleOp([copy]))
     return copy
 
 

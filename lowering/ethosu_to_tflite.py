@@ -20,6 +20,7 @@ from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.ethosu.isa import STOP, to_words
 from rabbet.dialects.ethosu.ops import StreamOp
 from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.contents import bytes_used, constant_image
 from rabbet.dialects.mem.ops import (
     ComputeOp,
     ConstantOp,
@@ -167,11 +168,7 @@ class _Emitter:
     @cached_property
     def _regions(self) -> list[int]:
         """The constants, the scratch and the fast scratch, which all streams share."""
-        constants = np.zeros(self._size(Memory.CONSTANTS), np.uint8)
-        for op in self.ops:
-            if isinstance(op, ConstantOp):
-                data = np.frombuffer(op.value.data.data, np.uint8)
-                constants[op.address : op.address + len(data)] = data
+        constants = np.frombuffer(constant_image(self.ops, self._size(Memory.CONSTANTS)), np.uint8)
         scratch = fast = self._bytes("scratch", self._size(Memory.ARENA))
         if self.target.roles.fast:
             fast = self._bytes("scratch_fast", self._size(Memory.FAST))
@@ -181,8 +178,7 @@ class _Emitter:
 
     def _size(self, memory: Memory) -> int:
         """Never zero, since an empty tensor would have no address to give the driver."""
-        owners = (op for op in self.ops if isinstance(op, StorageOp) and type_of(op.buffer).memory == memory)
-        return max((op.address + type_of(op.buffer).size for op in owners), default=1)
+        return bytes_used(memory, self.ops) or 1
 
     def _bytes(self, name: str, size: int, data: Array | None = None) -> int:
         return self.writer.add_tensor(name, tensor_type([size], plain_type(np.uint8)), data)

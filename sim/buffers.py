@@ -15,6 +15,7 @@ from rabbet.dialects.cascade import plan
 from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
 from rabbet.dialects.ethosu.ops import StreamOp
 from rabbet.dialects.mem.buffers import BRICK, BufferType, type_of
+from rabbet.dialects.mem.contents import bytes_used
 from rabbet.dialects.mem.ops import (
     ComputeOp,
     ConstantOp,
@@ -44,9 +45,7 @@ def _memory(state: State, block: Block, role: plan.Memory) -> Memory:
     """One for each role, large enough for every buffer that has an offset in it."""
     key: Any = block, role
     if key not in state.values:
-        placed = [op for op in block.ops if isinstance(op, StorageOp) and op.offset is not None]
-        ends = [op.address + type_of(op.buffer).size for op in placed if type_of(op.buffer).memory == role]
-        state.values[key] = Memory(max(ends, default=0))
+        state.values[key] = Memory(bytes_used(role, block.ops))
     memory: Memory = state.values[key]
     return memory
 

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.npu.arithmetic import dequantize, quantize
+from rabbet.dialects.npu.arithmetic import retyped
 from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import Array, is_float
 from rabbet.dialects.record import Record
@@ -117,8 +117,8 @@ def check_tflite(program: Runnable, original: bytes, runs: Iterable[Run]) -> lis
     found, expected = [], []
     for run in runs:
         found.append(program.run(run))
-        results = reference.run(list(map(_converted, run, program.inputs, inputs)))
-        expected.append(list(map(_converted, results, outputs, program.outputs)))
+        results = reference.run(_converted(run, program.inputs, inputs))
+        expected.append(_converted(results, outputs, program.outputs))
     return compare_runs(program, reference.name, found, expected, _inexact_outputs(model))
 
 
@@ -159,8 +159,6 @@ def _require_alike(what: str, ours: Sequence[Port], theirs: Sequence[Port]) -> N
         )
 
 
-def _converted(values: Array, source: Port, target: Port) -> Array:
-    """Compiling may have changed the type of a model's ends."""
-    if source.dtype == target.dtype:
-        return values
-    return quantize(dequantize(values, source.quantization), target.quantization)
+def _converted(arrays: Run, sources: Sequence[Port], targets: Sequence[Port]) -> list[Array]:
+    ends = zip(arrays, sources, targets, strict=True)
+    return [retyped(array, source.quantization, target.quantization) for array, source, target in ends]

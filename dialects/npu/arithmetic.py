@@ -165,3 +165,8 @@ def quantize(reals: ArrayLike, q: Quantization) -> Array:
     with np.errstate(over="ignore"):
         steps = round_away(reals / along_axis(q.scales, q, reals.ndim).astype(np.float32))
     return saturate(steps.astype(np.float64) + along_axis(q.zero_points, q, reals.ndim), q.storage)
+
+
+def retyped(codes: Array, source: Quantization, target: Quantization) -> Array:
+    """The same real numbers in other storage, as at a model's end whose type has been changed."""
+    return codes if source.storage == target.storage else quantize(dequantize(codes, source), target)

@@ -32,6 +32,10 @@ class Foreign(Record, frozen=True):
     absent: tuple[int, ...] = ()
     """The positions of optional inputs that are left out."""
 
+    @property
+    def title(self) -> str:
+        return self.custom_code or self.builtin
+
 
 @irdl_attr_definition
 class ForeignAttr(RecordAttr[Foreign]):

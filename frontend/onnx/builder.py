@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.boxes import Shape
+from rabbet.dialects.boxes import Shape, even_runs
 from rabbet.dialects.npu.base import ConstOp, NpuOp, Output
 from rabbet.dialects.npu.elementwise import ActivateOp, Activation, AddOp, BinaryOp, ConvertOp, Curve, MulOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp, TransposeOp
@@ -94,13 +94,7 @@ class Builder:
 
     def take(self, x: SSAValue, indices: Sequence[int], axis: int) -> SSAValue:
         """Elements in any order along an axis, as one slice for each evenly spaced run."""
-        runs: list[range] = []
-        for index in indices:
-            step = index - runs[-1][-1] if runs else 0
-            if step and (len(runs[-1]) == 1 or step == runs[-1].step):
-                runs[-1] = range(runs[-1].start, index + step, step)
-            else:
-                runs.append(range(index, index + 1))
+        runs = even_runs(indices)
         pieces = {run: self.slice(x, {axis: run}) for run in dict.fromkeys(runs)}
         return self.concat([pieces[run] for run in runs], axis)
 

@@ -26,7 +26,7 @@ from rabbet.lowering.loops_to_c.ethosu import EthosU
 from rabbet.lowering.loops_to_c.helium import Helium
 from rabbet.lowering.loops_to_c.isa import Isa
 from rabbet.lowering.loops_to_c.manifest import MANIFEST, End, Manifest, fingerprint
-from rabbet.lowering.loops_to_c.platform import CortexM55, Platform, local_bytes
+from rabbet.lowering.loops_to_c.platform import CortexM55, Platform
 from rabbet.lowering.loops_to_c.pmsis import Pmsis
 from rabbet.lowering.loops_to_c.rolling import Step, write_steps
 from rabbet.lowering.loops_to_c.writer import Writer
@@ -37,20 +37,10 @@ ISAS: dict[str, type[Isa]] = {"portable": Isa, "helium": Helium, "xpulp": Xpulp}
 PLATFORMS: dict[str, type[Platform]] = {"host": Platform, "cortex-m55": CortexM55, "pmsis": Pmsis}
 TEMPLATES = Path(targets.__file__).with_name("c") / "templates"
 RESERVED_PREFIXES = (
-    "main",
-    "board",
-    "rabbet",
-    "ethosu_driver",
-    "pmsis",
-    "standin",
-    "math",
-    "string",
-    "stdint",
-    "stddef",
-    "stdio",
-    "stdlib",
-    "time",
+    *("main", "board", "rabbet", "ethosu_driver", "pmsis", "standin"),
+    *("math", "string", "stdint", "stddef", "stdio", "stdlib", "time"),
 )
+"""The names of our other files, and of the headers that they include."""
 
 T = TypeVar("T")
 
@@ -80,52 +70,42 @@ def emit_c(
     target = target_of(module)
     isa = _named(ISAS, target.cpu.isa, "isa")()
     platform = (EthosU if target.accelerator else _named(PLATFORMS, target.cpu.platform, "platform"))(module)
-    steps = Writer(isa, target.cpu.cores, depth=1)
-    write_steps([step for op in platform.ops for step in _titled(op, platform.steps(op))], steps)
-    sizes = {str(memory): size for memory, size in platform.sizes().items()}
-    inputs, outputs, state = (
-        [
-            _port(op, platform)
-            for op in platform.ops
-            if isinstance(op, kind) and op.port.data.state == is_state
-        ]
-        for kind, is_state in ((InputOp, False), (OutputOp, False), (InputOp, True))
-    )
-    stack_bytes = max(map(local_bytes, platform.kernels.values()), default=0)
-    facts = {
-        "prefix": prefix,
-        "PREFIX": prefix.upper(),
-        "target": target,
-        "options": options or {},
-        "headers": isa.headers,
-        "sizes": sizes,
-        "stack_bytes": stack_bytes,
-        "constants": text.words(platform.constants()),
-        "kernels": [Writer(isa, target.cpu.cores).kernel(kernel) for kernel in platform.kernels.values()],
-        "steps": "\n".join(steps.lines),
-        "inputs": inputs,
-        "outputs": outputs,
-        "state": state,
-    }
-    files = _rendered(platform.folders, isa.headers, facts | platform.facts())
-    hashes = {name: fingerprint(content.encode()) for name, content in files.items()}
-    given, taken = (tuple(port.end for port in ports) for ports in (inputs, outputs))
+    facts = {"prefix": prefix, "PREFIX": prefix.upper(), "target": target, "options": options or {}}
+    files = _rendered(platform.folders, isa.headers, facts | _facts(platform, isa) | platform.facts())
     manifest = Manifest(
-        1,
-        target.name,
-        prefix,
-        given,
-        taken,
-        bool(state),
-        platform.runners,
-        sizes,
-        platform.read_only_bytes(),
-        stack_bytes,
-        hashes,
-        recipe_of(module),
-        platform.elsewhere(),
+        format=1,
+        target=target.name,
+        prefix=prefix,
+        inputs=tuple(port.end for port in _ports(platform, InputOp)),
+        outputs=tuple(port.end for port in _ports(platform, OutputOp)),
+        has_state=bool(_ports(platform, InputOp, state=True)),
+        runners=platform.runners,
+        memory={str(memory): size for memory, size in platform.sizes().items()},
+        read_only_bytes=platform.read_only_bytes(),
+        local_bytes=platform.local_bytes,
+        files={name: fingerprint(content.encode()) for name, content in files.items()},
+        recipe=recipe_of(module),
+        elsewhere=platform.elsewhere(),
     )
     return files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n"}
+
+
+def _facts(platform: Platform, isa: Isa) -> dict[str, Any]:
+    """What the templates of every platform are told of the model."""
+    cores = platform.target.cpu.cores
+    steps = Writer(isa, cores, depth=1)
+    write_steps([step for op in platform.ops for step in _titled(op, platform.steps(op))], steps)
+    return {
+        "headers": isa.headers,
+        "sizes": platform.sizes(),
+        "stack_bytes": platform.local_bytes,
+        "constants": text.words(platform.constants()),
+        "kernels": [Writer(isa, cores).kernel(kernel) for kernel in platform.kernels.values()],
+        "steps": "\n".join(steps.lines),
+        "inputs": _ports(platform, InputOp),
+        "outputs": _ports(platform, OutputOp),
+        "state": _ports(platform, InputOp, state=True),
+    }
 
 
 def _titled(op: Operation, steps: list[Step]) -> list[Step]:
@@ -139,6 +119,12 @@ def _named(known: Mapping[str, T], name: str, field: str) -> T:
     if name not in known:
         raise RabbetError(f"a processor's {field} is one of {', '.join(known)}, not {name!r}")
     return known[name]
+
+
+def _ports(platform: Platform, kind: type[PortOp], state: bool = False) -> list[_Port]:
+    return [
+        _port(op, platform) for op in platform.ops if isinstance(op, kind) and op.port.data.state == state
+    ]
 
 
 def _port(op: PortOp, platform: Platform) -> _Port:

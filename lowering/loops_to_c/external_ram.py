@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,9 +13,10 @@ from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp
 from rabbet.dialects.loop.ops import CallOp
 from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
+from rabbet.dialects.mem.contents import placed_in
 from rabbet.dialects.mem.ops import PortOp, StorageOp, owner_of
 from rabbet.errors import RabbetError
-from rabbet.lowering.loops_to_c.platform import rows_of
+from rabbet.lowering.loops_to_c.rows import rows_of
 from rabbet.targets.c.cluster import Cluster
 
 
@@ -63,14 +65,10 @@ def divide(ops: Sequence[Operation], sizes: Mapping[str, int], cluster: Cluster)
 class _Divider:
     def __init__(self, ops: Sequence[Operation], whole: Division) -> None:
         self.whole = whole
-        placed = [op for op in ops if isinstance(op, StorageOp) and op.offset is not None]
-        self.weights, self.tensors = (
-            [op for op in placed if type_of(op.buffer).memory == memory]
-            for memory in (Memory.CONSTANTS, Memory.ARENA)
-        )
+        self.weights, self.tensors = placed_in(Memory.CONSTANTS, ops), placed_in(Memory.ARENA, ops)
         self.reached = {owner_of(x) for op in ops if isinstance(op, CallOp | PortOp) for x in op.operands}
         """By the caller or the cores, which cannot address L3."""
-        self.longest_row = dict.fromkeys(placed, ALIGNMENT)
+        self.longest_row = defaultdict[StorageOp, int](lambda: ALIGNMENT)
         for copy in (op for op in ops if isinstance(op, StartOp)):
             longest = round_up(max(rows.bytes for rows in rows_of(copy)), ALIGNMENT)
             for end in map(owner_of, copy.operands):

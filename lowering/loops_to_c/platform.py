@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise, product
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from rabbet.dialects.boxes import Box, round_up
+from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp, WaitOp
 from rabbet.dialects.loop.arrays import Place
 from rabbet.dialects.loop.ops import ArrayOp, CallOp, kernels
-from rabbet.dialects.mem.buffers import BufferType, type_of
-from rabbet.dialects.mem.ops import ConstantOp, PortOp, StorageOp, ViewOp, owner_of
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.contents import bytes_used, constant_image
+from rabbet.dialects.mem.ops import PortOp, StorageOp, ViewOp, owner_of
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError
 from rabbet.lowering.loops_to_c.rolling import Step
+from rabbet.lowering.loops_to_c.rows import rows_of
 from rabbet.lowering.loops_to_c.text import c_type
 from rabbet.targets.description import target_of
 
@@ -38,25 +37,22 @@ class Platform:
     def __init__(self, module: ModuleOp) -> None:
         self.target, self.kernels = target_of(module), kernels(module)
         self.ops = list(functions(module)[0].body.ops)
+        self.local_bytes = max(map(_local_bytes, self.kernels.values()), default=0)
+        """The most that a kernel's arrays take of a stack."""
 
     def sizes(self) -> dict[str, int]:
         """The bytes of each memory that is used."""
-        ends: dict[str, int] = {}
-        for op in self.ops:
-            if isinstance(op, StorageOp) and op.offset is not None:
-                type = type_of(op.buffer)
-                step = 4 if type.memory == Memory.CONSTANTS else self.granule
-                ends[type.memory] = max(ends.get(type.memory, 0), round_up(op.address + type.size, step))
+        ends: dict[str, int] = {
+            memory: round_up(used, 4 if memory == Memory.CONSTANTS else self.granule)
+            for memory in Memory
+            if (used := bytes_used(memory, self.ops))
+        }
         if ends.get(self.target.budgeted, 0) > (self.target.sram or math.inf):
             raise RabbetError(f"arrays are a multiple of {self.granule} bytes here; make the budget one too")
         return ends
 
     def constants(self) -> bytes:
-        data = bytearray(Platform.sizes(self).get(Memory.CONSTANTS, 0))
-        for op in self.ops:
-            if isinstance(op, ConstantOp) and op.offset is not None:
-                data[op.address : op.address + len(op.value.data.data)] = op.value.data.data
-        return bytes(data)
+        return constant_image(self.ops, Platform.sizes(self).get(Memory.CONSTANTS, 0))
 
     def read_only_bytes(self) -> int:
         tables = (array for kernel in self.kernels.values() for array in kernel.arrays(Place.TABLE))
@@ -118,69 +114,14 @@ class Platform:
         raise RabbetError(f"this {op.name} cannot be written as C yet; run npu-to-c first")
 
 
-def local_bytes(op: Operation) -> int:
+def _local_bytes(op: Operation) -> int:
     """The most that the local arrays inside a kernel or a statement take at once."""
 
     def of_block(block: Block) -> int:
         own = sum(o.array.bytes for o in block.ops if isinstance(o, ArrayOp) and o.array.place == Place.LOCAL)
-        return own + max(map(local_bytes, block.ops), default=0)
+        return own + max(map(_local_bytes, block.ops), default=0)
 
     return max((of_block(block) for region in op.regions for block in region.blocks), default=0)
-
-
-class Rows(NamedTuple):
-    """Equally spaced runs of bytes. Offsets count from the start of each buffer."""
-
-    source: int
-    destination: int
-    bytes: int
-    number: int
-    source_pitch: int
-    destination_pitch: int
-
-
-def rows_of(copy: StartOp) -> Iterator[Rows]:
-    """A copy of a box, in as few two-dimensional pieces as the rings at both ends allow."""
-    ends = type_of(copy.source), type_of(copy.destination)
-    for box in product(*(_unwrapped(axis, span, ends) for axis, span in enumerate(copy.part.box))):
-        yield from _rows(box, ends)
-
-
-def _unwrapped(
-    axis: int, span: tuple[int, int], ends: tuple[BufferType, BufferType]
-) -> list[tuple[int, int]]:
-    start, stop = span
-    cuts = sorted(
-        {
-            start,
-            stop,
-            *(at for end in ends for at in range(round_up(start, end.held[axis]), stop, end.held[axis])),
-        }
-    )
-    return list(pairwise(cuts))
-
-
-def _rows(box: Box, ends: tuple[BufferType, BufferType]) -> Iterator[Rows]:
-    firsts = np.array(
-        [
-            sum(at % held * step for (at, _), held, step in zip(box, end.held, end.strides, strict=True))
-            for end in ends
-        ]
-    )
-    # From the innermost outward: how many, and the pitch at both ends. Axes that continue each other merge.
-    walks = [(ends[0].element_bytes, np.array([1, 1]))]
-    for (start, stop), *strides in reversed(list(zip(box, ends[0].strides, ends[1].strides, strict=True))):
-        count, pitches = walks[-1]
-        if (count * pitches == strides).all():
-            walks[-1] = count * (stop - start), pitches
-        elif stop - start > 1:
-            walks.append((stop - start, np.array(strides)))
-    (length, _), (number, pitches), *outer = [*walks, (1, np.array([0, 0]))]
-    for at in np.ndindex(*(count for count, _ in outer)):
-        source, destination = (
-            firsts + sum(i * pitch for i, (_, pitch) in zip(at, outer, strict=True))
-        ).tolist()
-        yield Rows(source, destination, length, number, *pitches.tolist())
 
 
 class CortexM55(Platform):

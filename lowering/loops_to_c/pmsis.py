@@ -15,8 +15,9 @@ from rabbet.dialects.mem.buffers import ALIGNMENT, type_of
 from rabbet.dialects.mem.ops import owner_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.loops_to_c.external_ram import divide
-from rabbet.lowering.loops_to_c.platform import Platform, Rows, local_bytes, rows_of
+from rabbet.lowering.loops_to_c.platform import Platform
 from rabbet.lowering.loops_to_c.rolling import Step
+from rabbet.lowering.loops_to_c.rows import Rows, rows_of
 
 
 class Pmsis(Platform):
@@ -40,8 +41,7 @@ class Pmsis(Platform):
         self._numbers: dict[StartOp, int] = {}
         self._started = self._due = self._awaited = 0
 
-        most_local = max(map(local_bytes, self.kernels.values()), default=0)
-        self.stacks = self.cluster.stacks(self.target.cpu.cores, most_local)
+        self.stacks = self.cluster.stacks(self.target.cpu.cores, self.local_bytes)
         if self._l1_bytes > (room := self.cluster.l1_bytes - self.stacks.total):
             raise RabbetError(
                 f"the cores' stacks take {self.stacks.total:,} bytes of L1; give at most --l1 {room}"

@@ -43,7 +43,7 @@ Span = tuple[Index, Index]
 @singledispatch
 def build(op: NpuOp, nest: Nest) -> Family:
     """Adds the statements that compute a tile of an operator. Each operator registers its own."""
-    title = op.foreign.data.custom_code or op.foreign.data.builtin if isinstance(op, OpaqueOp) else op.name
+    title = op.foreign.data.title if isinstance(op, OpaqueOp) else op.name
     raise RabbetError(f"{title} has no C kernel; end the model before it with --cut", layer_name(op))
 
 

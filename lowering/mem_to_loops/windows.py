@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from rabbet.dialects.loop.arrays import Declared, Place, Type, type_named
-from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, Operand, all_of, apply, index, load
+from rabbet.dialects.loop.expressions import ZERO, Expr, Index, Load, all_of, apply, index, load
 from rabbet.dialects.loop.ops import Family
 from rabbet.dialects.npu.arithmetic import largest_distance, value_range
 from rabbet.dialects.npu.matmul import MatMulOp
@@ -124,20 +124,14 @@ def _matmul(op: MatMulOp, nest: Nest) -> Family:
     return Family.LANES
 
 
-def lowest(nest: Nest) -> tuple[Operand, Type | None]:
-    """The least element that the input can hold, and the type to compare its elements in."""
-    low, dtype = value_range(dtype_of(nest.op.operands[0]))[0], dtype_of(nest.op.operands[0])
-    return max(low, -(2**63) + 1) if dtype.kind != "f" else low, "i64" if dtype.str in (
-        "<u4",
-        "<i8",
-    ) else None
-
-
 @build.register
 def _max_pool(op: MaxPoolOp, nest: Nest) -> Family:
-    window, (low, type) = op.window.data, lowest(nest)
+    window, storage = op.window.data, dtype_of(op.input)
+    low, _ = value_range(storage)
+    low = low if is_float(op.input) else max(low, -(2**63) + 1)  # C has no literal for the least int64
+    type: Type = "f32" if is_float(op.input) else "i32" if np.can_cast(storage, np.int32) else "i64"
     with nest.tile() as at:
-        largest = nest.let("sum", low, type or ("f32" if is_float(op.input) else "i32"))
+        largest = nest.let("sum", low, type)
         with nest.loops(ky=window.size[0], kx=window.size[1], k=1) as taps:
             x = nest.read(0, [*_under_tap(window, at, taps), at[3]], low if any(window.pad) else None)
             nest.store(largest, apply("max", largest, x))

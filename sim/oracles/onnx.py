@@ -12,10 +12,10 @@ from pathlib import Path
 
 import onnx
 
-from rabbet.dialects.npu.arithmetic import dequantize, quantize
+from rabbet.dialects.npu.arithmetic import retyped
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
-from rabbet.dialects.npu.types import Array, Quantization, quantization_of
+from rabbet.dialects.npu.types import Array, quantization_of
 from rabbet.frontend.onnx import cut_model, import_onnx, read_model
 from rabbet.passes.preparation.ends import TO_NCHW, TO_NHWC, nchw_ends
 from rabbet.passes.preparation.recipes import replay
@@ -61,7 +61,7 @@ class _Original:
         fed = [name for name in self.layers.inputs if name not in dict(self.carried)]
         for name, port, array in zip(fed, self.program.inputs, inputs, strict=True):
             array = array.transpose(TO_NCHW) if name in self.transposed else array
-            self.feeds[name] = _retyped(array, port.quantization, quantization_of(self.arguments[name]))
+            self.feeds[name] = retyped(array, port.quantization, quantization_of(self.arguments[name]))
         tensors, comparisons = self.layers.run([self.feeds[name] for name in self.layers.inputs])
         self.feeds.update((input, tensors[output]) for input, output in self.carried)
 
@@ -69,12 +69,8 @@ class _Original:
         given = [name for name in self.layers.outputs if name not in kept]
         for name, port in zip(given, self.program.outputs, strict=False):
             array = tensors[name].transpose(TO_NHWC) if name in self.transposed else tensors[name]
-            outputs.append(_retyped(array, quantization_of(self.layers.values[name]), port.quantization))
+            outputs.append(retyped(array, quantization_of(self.layers.values[name]), port.quantization))
         return outputs, comparisons
-
-
-def _retyped(values: Array, source: Quantization, target: Quantization) -> Array:
-    return values if source.storage == target.storage else quantize(dequantize(values, source), target)
 
 
 def _joined(name: str, parts: Sequence[Comparison]) -> Comparison:

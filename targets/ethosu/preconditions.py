@@ -28,7 +28,7 @@ PRECONDITIONS: list[Limit] = []
 
 @limit(PRECONDITIONS, "the operator must be one that rabbet knows", OpaqueOp)
 def known(op: OpaqueOp) -> object:
-    return op.foreign.data.custom_code or op.foreign.data.builtin
+    return op.foreign.data.title
 
 
 @limit(PRECONDITIONS, "tensors must hold int8, uint8, int16 or int32", NpuOp)

@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.boxes import ceil_div
+from rabbet.dialects.boxes import ceil_div, even_runs
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
@@ -142,21 +142,10 @@ def _rounded_sum(emit: Emitter, high: SSAValue, low: SSAValue) -> SSAValue:
 def _gather(emit: Emitter, image: SSAValue, axis: int, indices: Array) -> SSAValue:
     """Any rising choice of rows or columns, as interleaved slices or else as slices end to end."""
     if indices[0] == indices[-1]:
-        return repeat(emit, emit.take(image, axis, _runs(indices[:1])[0]), axis, len(indices))
-    runs = _runs(indices)
+        return repeat(emit, emit.take(image, axis, range(indices[0], indices[0] + 1)), axis, len(indices))
+    runs = even_runs(indices)
     for count in range(2, min(len(runs), MOST_PHASES) + 1):
-        phases = [_runs(indices[phase::count]) for phase in range(count)]
+        phases = [even_runs(indices[phase::count]) for phase in range(count)]
         if all(len(own) == 1 for own in phases):
             return emit(InterleaveOp([emit.take(image, axis, run) for (run,) in phases], axis))
     return emit.concat([emit.take(image, axis, run) for run in runs], axis)
-
-
-def _runs(indices: Array) -> list[range]:
-    """The indices as ranges, each as long as it can be."""
-    runs: list[range] = []
-    for index in indices.tolist():
-        if runs and index > runs[-1][-1] and (len(runs[-1]) == 1 or index - runs[-1][-1] == runs[-1].step):
-            runs[-1] = range(runs[-1].start, index + 1, index - runs[-1][-1])
-        else:
-            runs.append(range(index, index + 1))
-    return runs
