@@ -13,6 +13,7 @@ from rabbet.errors import refusing
 from rabbet.passes.scheduling.files import Schedule
 from rabbet.passes.scheduling.search import Search
 from rabbet.targets.description import target_of
+from rabbet.targets.ethosu.codec import remembering_streams
 
 progress = logging.getLogger("rabbet.progress")
 
@@ -28,6 +29,7 @@ class Point:
 
 
 @refusing()
+@remembering_streams()
 def pareto(
     model: Model,
     target: TargetChoice = None,

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from rabbet.dialects.npu.types import Array
@@ -10,7 +14,7 @@ from rabbet.targets.ethosu.codec.reader import decode
 from rabbet.targets.ethosu.codec.search import LARGEST_CELL, search
 from rabbet.targets.ethosu.codec.writer import write
 
-__all__ = ["decode", "encode", "estimate_size"]
+__all__ = ["decode", "encode", "estimate_size", "remembering_streams"]
 
 _ZERO_SHARE = 1 / 64
 """A zero in a long run takes an eighth of a bit, and a weight about eight bits."""
@@ -18,12 +22,25 @@ _SAMPLE_WINDOWS = 64
 _WINDOW = 3 * LARGEST_CELL
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples spread evenly, and never fall in step with the period of the padding."""
+_known_streams: ContextVar[dict[bytes, bytes]] = ContextVar("known_streams")
 
 
 def encode(values: Array) -> bytes:
     """Compresses weights from -255 to 255 into a multiple of 16 bytes."""
-    codes = codes_of(values)
-    return write(codes, search(codes).slices)
+    codes, known = codes_of(values), _known_streams.get({})
+    if (key := codes.tobytes()) not in known:
+        known[key] = write(codes, search(codes).slices)
+    return known[key]
+
+
+@contextmanager
+def remembering_streams() -> Iterator[None]:
+    """For compiling one model several times, which mostly packs the same weights in the same order."""
+    token = _known_streams.set({})
+    try:
+        yield
+    finally:
+        _known_streams.reset(token)
 
 
 def estimate_size(values: Array) -> float:
