@@ -11,7 +11,7 @@ import json
 import os
 import sys
 from collections import defaultdict
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -64,10 +64,8 @@ class Stopwatch:
 
         def timed(apply):
             def run(stage, *arguments):
-                if running:
-                    return apply(stage, *arguments)
                 running.append(stage)
-                with self.timing(f"-p {stage.name} {case}".strip()):
+                with nullcontext() if running[1:] else self.timing(f"-p {stage.name} {case}".strip()):
                     apply(stage, *arguments)
                 running.pop()
 
@@ -86,6 +84,7 @@ def compiling(watch, model):
         smallest = watch.call("compile", model, TARGET, optimize="memory", case="for memory")
     watch.call("compile", model, TARGET, sram=(fastest.sram + smallest.sram) // 2, case="in a budget")
     watch.call("estimate", model, TARGET)
+    watch.call("sketch", model, TARGET)
     watch.call("run", fastest)
     for target in ("host", "gap9"):
         with watch.each_pass(f"for {target}"):

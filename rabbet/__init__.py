@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rabbet.api.pareto import Point, pareto
     from rabbet.api.pipelines import transform
     from rabbet.api.running import Result, run
+    from rabbet.api.sketching import Sketch, sketch
     from rabbet.api.traces import compare_traces, read_trace, trace_tables
     from rabbet.errors import RabbetError
     from rabbet.sim.traces.model import Trace
@@ -27,6 +28,7 @@ __all__ = [
     "Point",
     "RabbetError",
     "Result",
+    "Sketch",
     "Trace",
     "assemble",
     "bank",
@@ -38,6 +40,7 @@ __all__ = [
     "read_trace",
     "report",
     "run",
+    "sketch",
     "trace",
     "trace_tables",
     "transform",
@@ -50,6 +53,7 @@ _MODULES = {
     "Point": "api.pareto",
     "RabbetError": "errors",
     "Result": "api.running",
+    "Sketch": "api.sketching",
     "Trace": "sim.traces.model",
     "assemble": "api.assembling",
     "bank": "tools.banking.api",
@@ -61,6 +65,7 @@ _MODULES = {
     "read_trace": "api.traces",
     "report": "tools.report.page",
     "run": "api.running",
+    "sketch": "api.sketching",
     "trace": "api.builds",
     "trace_tables": "api.traces",
     "transform": "api.pipelines",

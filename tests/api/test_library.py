@@ -37,6 +37,7 @@ def test_every_form_of_a_model_gives_the_same_bytes(tmp_path, capfd):
     [
         "compile",
         "estimate",
+        "sketch",
         "pareto",
         "transform",
         "run",
