@@ -14,7 +14,6 @@ from rabbet.passes.cascade.form_c_layers import FormCLayers
 from rabbet.passes.loop.apply_loop_schedule import ApplyLoopSchedule
 from rabbet.passes.loop.choose_loop_schedule import ChooseLoopSchedule
 from rabbet.passes.npu.legalize_c import LegalizeC
-from rabbet.targets.description import load_target, target_of
 
 
 @dataclass(frozen=True)
@@ -24,18 +23,15 @@ class NpuToC(NpuToEthosu):
     name = "npu-to-c"
 
     def to_layers(self, module: ModuleOp) -> list[Stage]:
-        if self._has_npu(module):
+        if self.chip(module).accelerator:
             return super().to_layers(module)
         return [(LegalizeC(), False), (FormCLayers(), bool(found_in(module, LayerOp)))]
 
     def from_tiles(self, module: ModuleOp) -> list[Stage]:
         """Beside an Ethos-U, only the layers on the CPU become loops."""
         return [
-            *(super().from_tiles(module) if self._has_npu(module) else []),
+            *(super().from_tiles(module) if self.chip(module).accelerator else []),
             (MemToLoops(), bool(kernels(module))),
             (ChooseLoopSchedule(), False),
             (ApplyLoopSchedule(), False),
         ]
-
-    def _has_npu(self, module: ModuleOp) -> bool:
-        return (load_target(self.target) if self.target else target_of(module)).accelerator is not None

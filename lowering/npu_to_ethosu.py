@@ -36,6 +36,8 @@ from rabbet.passes.npu.prune_channels import PruneChannels
 from rabbet.passes.npu.recast_layers import RecastLayers
 from rabbet.passes.npu.swap_axes import SwapAxes
 from rabbet.passes.npu.trim_windows import TrimWindows
+from rabbet.targets.backends import backend_of
+from rabbet.targets.description import Target, load_target, target_of
 
 CHANNELS_AT_ONCE = 8
 """Fewer take the multipliers just as long, and would leave pixels between bus words."""
@@ -79,7 +81,10 @@ class NpuToEthosu(ModulePass):
         ]
         done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
         attach = [AttachTarget(self.target, self.sram)] if self.target else []
-        return [*attach, *(stage for stage, _ in stages[done:])]
+        return [*attach, *backend_of(self.chip(module)).passes([stage for stage, _ in stages[done:]])]
+
+    def chip(self, module: ModuleOp) -> Target:
+        return load_target(self.target) if self.target else target_of(module)
 
     def to_layers(self, module: ModuleOp) -> list[Stage]:
         """With `from_tiles`, the stages that know the hardware."""

@@ -20,6 +20,7 @@ from rabbet.targets.memory_modes import in_mode, split_mode
 from rabbet.targets.validation import require_possible
 
 BUILTIN = Path(__file__).with_name("builtin")
+ENTRY_POINTS = "rabbet.targets"
 _ONLY_TOML = " (the name of a file must end in .toml)"
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -102,6 +103,8 @@ class Target(Record, frozen=True, kw_only=True):
     """The cycles that the scheduler pays for each byte of an arena that lies beside a fast memory."""
     computes_in_arena: bool = True
     """If not, tiles read and write only the fast memory, and everything else is copied."""
+    backend: str | None = None
+    """The name under which another package has registered the code for this chip."""
     summary: str = ""
     source: str = ""
     """Where the figures were published."""
@@ -187,29 +190,47 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in BUILTIN.glob("*.toml"))
 
 
+def installed_targets() -> dict[str, Path]:
+    """The files of those that other packages add, by name."""
+    from importlib.metadata import entry_points  # slow to import
+
+    return {entry.name.lower(): Path(entry.load()) for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def target_names() -> list[str]:
+    return sorted({*builtin_names(), *installed_targets()})
+
+
 def load_target(name: str) -> Target:
-    """A built-in target by name, or the user's own from a TOML file. `:MODE` may follow either."""
+    """A built-in or installed target by name, or the user's own from a TOML file. `:MODE` may follow."""
     name, mode = split_mode(name)
     target = _convert(_read(name, Path(), ()), name)
-    if name.lower().endswith(".toml"):
+    if name.lower() not in builtin_names():
         require_possible(target, filter(None, (load_target(n).accelerator for n in builtin_names())), name)
     return in_mode(target, mode) if mode else target
 
 
+def _locate(name: str, folder: Path) -> tuple[str, Path]:
+    """What a target is called unless it says so itself, and its file."""
+    if (key := name.lower()).endswith(".toml"):
+        return Path(name).stem, folder / name
+    if path := BUILTIN / f"{key}.toml" if key in builtin_names() else installed_targets().get(key):
+        return key, path
+    known = target_names()
+    meant = " or ".join(n for n in known if key and n.startswith(key)) or nearest(name, known)
+    hint = f"did you mean {meant}?" if meant else "`rabbet targets` lists them"
+    raise RabbetError(f"there is no target {name!r}; {hint}{_ONLY_TOML * (folder / name).is_file()}")
+
+
 def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
-    is_file = name.lower().endswith(".toml")
-    path = folder / name if is_file else BUILTIN / f"{name.lower()}.toml"
-    if not is_file and name.lower() not in builtin_names():
-        meant = nearest(name, builtin_names())
-        hint = f"did you mean {meant}?" if meant else "`rabbet targets` lists them"
-        raise RabbetError(f"there is no target {name!r}; {hint}{_ONLY_TOML * (folder / name).is_file()}")
+    title, path = _locate(name, folder)
     if path.resolve() in extending:
         raise RabbetError(f"{path} extends itself")
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise RabbetError(f"cannot read the target {path}: {error}") from error
-    table = {"name": path.stem, "summary": "", "source": ""} | table  # these are not inherited
+    table = {"name": title, "summary": "", "source": ""} | table  # these are not inherited
     base = table.pop("extends", None)
     if misspelt := nearest("extends", table):
         raise RabbetError(

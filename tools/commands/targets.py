@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rabbet.targets.description import Target, builtin_names, load_target
+from rabbet.targets.description import Target, load_target, target_names
 from rabbet.targets.memory_modes import MemoryMode, mode_of
 
 _HEADINGS = "Target", "MHz", "Memory mode", "SRAM", "What it is"
@@ -28,7 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
         data = _as_json(target) if arguments.json else msgspec.toml.encode(target)
     else:
         # The variants come first, from small to large, and the boards and other chips after them.
-        targets = sorted(map(load_target, builtin_names()), key=_place)
+        targets = sorted(map(load_target, target_names()), key=_place)
         data = _as_json(targets) if arguments.json else f"{_table(targets)}\n{_FOOTER}\n".encode()
     sys.stdout.buffer.write(data)  # TOML and JSON are UTF-8 whatever the locale
     return 0
@@ -39,7 +39,7 @@ def _as_json(value: Any) -> bytes:
 
 
 def _place(target: Target) -> tuple[int, ...]:
-    if target.name.startswith("ethos-u"):
+    if target.accelerator and target.name.startswith("ethos-u"):
         return 0, target.npu.product, target.npu.macs
     return (1 if target.accelerator else 2,)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, singledispatch
 from types import ModuleType
 from typing import Any
 
@@ -50,9 +50,15 @@ def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
     return tuple(member for module in modules for member in vars(module).values() if isinstance(member, Rule))
 
 
+@singledispatch
+def as_kernels(op: NpuOp, emit: Emitter) -> SSAValue | None:
+    """Other packages register the rewrites of their own operators here."""
+    return None
+
+
 @cache
 def _rewrites_for(kind: type[NpuOp], rules: tuple[Rule, ...]) -> list[Rewrite]:
-    return [rule.rewrite for rule in rules if issubclass(kind, rule.operators)]
+    return [as_kernels, *(rule.rewrite for rule in rules if issubclass(kind, rule.operators))]
 
 
 class BeyondLimits(Exception):
