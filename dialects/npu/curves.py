@@ -73,13 +73,21 @@ class Activation(Record, frozen=True):
         scale, zero_point = (2**-7, 0) if self.curve == Curve.TANH else (2**-8, -128)
         return Quantization(source.storage, (scale,), (zero_point,))
 
+    def widest_scaling(self, source: Quantization, target: Quantization) -> Scaling | None:
+        """The largest factor that the integer kernel applies to a code in 32 bits, if it applies any."""
+        kernel = self.has_integer_kernel(source, target) and _KERNELS[self.curve, source.storage.name]
+        if kernel in (_abs, _leaky_relu):
+            return Scaling.of(source.scale * max(1, abs(self.alpha)) / target.scale)
+        return Scaling.of(source.scale * 3 * 4096) if kernel is _sigmoid_16 else None
+
     def of_codes(self, codes: Array, source: Quantization, target: Quantization) -> Array:
         if not self.has_integer_kernel(source, target):
             return quantize(self.of_reals(dequantize(codes, source)), target)
         kernel = _KERNELS[self.curve, source.storage.name]
 
         def run(codes: Array) -> Array:
-            steps = kernel(self, centered(codes, source), source, target)
+            with np.errstate(all="ignore"):  # extreme scales take float32 to infinity, which saturates
+                steps = kernel(self, centered(codes, source), source, target)
             return saturate(steps + target.zero_point, target.storage)
 
         if source.storage == INT16:
@@ -133,8 +141,7 @@ def for_table(activation: Activation, target: Quantization) -> Callable[[Array],
 
 def _tabulated_8(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
     values = for_table(activation, target)(x.astype(np.float32) * source.scale)
-    with np.errstate(over="ignore"):
-        return round_away(values * (1 / np.float32(target.scale)))
+    return round_away(values * (1 / np.float32(target.scale)))
 
 
 def _tabulated_16(activation: Activation, x: Array, source: Quantization, target: Quantization) -> Array:
@@ -206,7 +213,7 @@ def sigmoid_scaling_16(scale: float) -> Scaling:
     power = math.log2(scale)
     if round(power) in (-12, -11) and abs(power - round(power)) < 1e-3:
         scale = 2.0 ** round(power)
-    factor, shift = scale * 3 * 4096, 0
+    factor, shift = min(scale * 3 * 4096, 2**31 - 1), 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = 2 * factor, shift + 1
     return Scaling((int(factor),), (shift,), Rounding.NATURAL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -278,3 +279,7 @@ class ActivateOp(UnaryOp):
         return self.activation.data.of_codes(
             operands[0], quantization_of(self.input), quantization_of(self.result)
         )
+
+    def verify_rules(self) -> None:
+        super().verify_rules()
+        require(math.isfinite(slope := self.activation.data.alpha), f"the slope must be finite, not {slope}")

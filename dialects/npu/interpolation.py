@@ -14,6 +14,7 @@ STEEPEST = 2**15 - 1
 """Hardware keeps the slope between two entries in 16 bits."""
 
 
+@np.errstate(all="ignore")  # extreme scales take float32 to infinity, which saturates
 def sample(function: Callable[[Array], Array], source: Quantization, target: Quantization) -> Array:
     """The table of a function. Each sample gives up half the error at the middle of its segment."""
     (low, high), (least, most) = (
@@ -22,12 +23,11 @@ def sample(function: Callable[[Array], Array], source: Quantization, target: Qua
     )
     step, gain = (high - low) / 512, 65536 / (most - least)
     points = low + np.arange(513, dtype=np.float32) * step
-    with np.errstate(all="ignore"):
-        exact = function(points) * gain
-        starts = round_away(exact[:-1])
-        error = round_away((exact[1:] + starts) / 2) - round_away(function(points[:-1] + step / 2) * gain)
-        last = round_away(function(np.array([high])) * gain)
-        return saturate(np.concatenate([starts - round_away(error / 2), last]), INT16)
+    exact = function(points) * gain
+    starts = round_away(exact[:-1])
+    error = round_away((exact[1:] + starts) / 2) - round_away(function(points[:-1] + step / 2) * gain)
+    last = round_away(function(np.array([high])) * gain)
+    return saturate(np.concatenate([starts - round_away(error / 2), last]), INT16)
 
 
 def interpolate(table: Array, codes: Array) -> Array:

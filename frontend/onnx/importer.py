@@ -208,6 +208,7 @@ def _blaming(layer: str, subject: str) -> Iterator[None]:
         ValidationError,
         ValueError,
         LookupError,
+        AttributeError,
         TypeError,
         ArithmeticError,
         RuntimeError,

@@ -9,7 +9,9 @@ from rabbet.dialects.npu import elementwise, reductions
 from rabbet.dialects.npu.curves import Activation, Curve
 from rabbet.dialects.npu.elementwise import ActivateOp, BinaryOp, ChoosingOp, ConvertOp, MulOp
 from rabbet.dialects.npu.real import DivideOp
+from rabbet.dialects.npu.softmax import has_integer_kernel
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, is_float, quantization_of
+from rabbet.dialects.verifying import require
 from rabbet.frontend.tflite.node import Node, Unmodelled, axis_of, clamp_to, imports
 
 BINARY: dict[str, type[BinaryOp]] = {
@@ -83,6 +85,11 @@ def curve(node: Node) -> SSAValue:
 
 @imports("SOFTMAX")
 def softmax(node: Node) -> SSAValue:
+    source, target = quantization_of(node.input()), quantization_of(node.element)
+    if target.storage == np.uint8:  # some kernels heed another scale, and others ignore it
+        require(
+            has_integer_kernel(source, target), "a uint8 result must have the scale 1/256 and zero point 0"
+        )
     return node.add(reductions.SoftmaxOp(node.input(), node.element, node.option("Beta", 0.0)))
 
 

@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.signature import Port, model_module
-from rabbet.dialects.npu.types import QuantizedType, dtype_of, element_of, plain_type, shape_of
+from rabbet.dialects.npu.types import element_of, shape_of
 from rabbet.dialects.verifying import require
 from rabbet.errors import RabbetError
 from rabbet.frontend.plugins import with_plugins
@@ -20,6 +20,7 @@ from rabbet.frontend.tflite.model import Model, Tensor
 from rabbet.frontend.tflite.node import IMPORTERS, Graph, Node, Unmodelled
 from rabbet.frontend.tflite.opaque import opaque
 from rabbet.frontend.tflite.reader import read_model
+from rabbet.frontend.tflite.signatures import require_types
 
 
 def import_tflite(data: bytes) -> ModuleOp:
@@ -85,7 +86,7 @@ def _import_node(node: Node) -> None:
         )
         importer = IMPORTERS.get(key) or with_plugins(IMPORTERS).get(key, opaque)
         if importer is not opaque:
-            _require_scales(node)
+            require_types(node)
         try:
             results = _as_declared(node, importer(node))
         except Unmodelled:
@@ -101,20 +102,6 @@ def _import_node(node: Node) -> None:
     except (VerifyException, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         raise RabbetError(f"this {node.operator.title} is malformed: {error}", layer=node.name) from error
     node.graph.values.update(zip(node.operator.outputs, results, strict=False))
-
-
-def _require_scales(node: Node) -> None:
-    """A kernel would take a missing scale for 0."""
-    if node.has_input(0) and node.operator.outputs:
-        ends = [node.graph.model.tensors[side[0]] for side in (node.operator.inputs, node.operator.outputs)]
-        for bare, other in (ends, ends[::-1]):
-            if isinstance(other.element, QuantizedType) and bare.element == plain_type(
-                dtype_of(other.element)
-            ):
-                require(
-                    dtype_of(other.element).itemsize > 2,
-                    f"{other.name!r} has a scale, and {bare.name!r} none",
-                )
 
 
 def _as_declared(node: Node, results: SSAValue | Sequence[SSAValue]) -> list[SSAValue]:

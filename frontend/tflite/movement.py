@@ -66,6 +66,8 @@ def tile(node: Node) -> SSAValue:
 @imports("SPLIT", "SPLIT_V", "UNPACK")
 def split(node: Node) -> list[SSAValue]:
     builtin, count = node.operator.builtin, len(node.operator.outputs)
+    stated = node.option("Num" if builtin == "UNPACK" else "NumSplits")
+    require(stated == count, f"its options do not count its {count} results")
     x = node.input(1 if builtin == "SPLIT" else 0)
     axis = axis_of(
         x, node.option("Axis") if builtin == "UNPACK" else node.integers(0 if builtin == "SPLIT" else 2)[0]
@@ -139,6 +141,7 @@ def pad(node: Node) -> SSAValue:
 
 @imports("MIRROR_PAD")
 def mirror_pad(node: Node) -> SSAValue:
+    require(node.option("Mode") in (0, 1), f"there is no mode {node.option('Mode')}")
     x, skipped = node.input(), int(node.option("Mode") == tflite.MirrorPadMode.REFLECT)
     for axis, (before, after) in enumerate(_margins(node)):
         indices = range(shape_of(x)[axis])

@@ -97,6 +97,8 @@ def _tensor(stored: Any, index: int, buffers: list[Array]) -> Tensor:
     elif kind in DTYPES:
         dtype = DTYPES[kind]
         tensor.element = _element(name, dtype, stored.Quantization(), shape)
+        if contents.size and min(shape, default=0) < 0:
+            raise RabbetError(f"{DAMAGED}: constant {name!r} has the shape {list(shape)}")
         if contents.size or 0 in shape:
             if contents.size < (size := math.prod(shape) * dtype.itemsize):
                 raise RabbetError(f"{DAMAGED}: tensor {name!r} needs {size} bytes, and has {contents.size}")

@@ -37,7 +37,9 @@ def _window(node: Node, size: Shape, shape: Shape) -> Window:
     )
     window.verify()
     require(len(shape) == 4, f"an image must have rank 4, not {list(shape)}")
-    return padded_same(window, shape) if node.option("Padding") == tflite.Padding.SAME else window
+    padding = node.option("Padding")
+    require(padding in (tflite.Padding.SAME, tflite.Padding.VALID), f"there is no padding {padding}")
+    return padded_same(window, shape) if padding == tflite.Padding.SAME else window
 
 
 def _weights(node: Node, x: SSAValue, rank: int) -> SSAValue:

@@ -20,7 +20,7 @@ from rabbet.dialects.npu.maps import as_map
 from rabbet.dialects.npu.movement import ReshapeOp, SliceOp
 from rabbet.dialects.npu.opaque import OpaqueOp
 from rabbet.dialects.npu.signature import input_ports, output_ports
-from rabbet.dialects.npu.types import dtype_of, element_of, is_float, shape_of
+from rabbet.dialects.npu.types import dtype_of, element_of, is_float, quantization_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite.micro import why_not
 from rabbet.passes.levels import tensor_functions
@@ -176,6 +176,8 @@ def _copy(value: SSAValue, name: str, before: Operation, gather: Gather) -> SSAV
         return value if shape_of(value) == shape else add(ReshapeOp(value, shape))
 
     shape, origin = shape_of(value), _origin(value)
+    if quantization_of(value).axis is not None:
+        raise RabbetError(f"output {name!r} is a constant or an input, and has a scale per channel")
     if (array := constant_of(origin)) is not None:
         origin = add(ConstOp(array.reshape(as_map(shape)), element_of(origin)))
     copy = SliceOp(reshaped(origin, as_map(shape)), [0] * 4, as_map(shape))

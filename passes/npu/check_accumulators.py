@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from rabbet.dialects.npu.arithmetic import Scaling, code_range
 from rabbet.dialects.npu.base import ArithmeticOp, NpuOp, constant_of, layer_name
-from rabbet.dialects.npu.reductions import SoftmaxOp
+from rabbet.dialects.npu.elementwise import ActivateOp, AligningOp, ProductOp, SquaredDifferenceOp
+from rabbet.dialects.npu.matmul import MatMulOp
+from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.softmax import difference_scaling_16
-from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of
+from rabbet.dialects.npu.types import Array, dtype_of, is_float, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 
@@ -33,15 +36,17 @@ class CheckAccumulators(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for layer in (layer for function in functions(op) for layer in function.body.ops):
-            if isinstance(layer, WeightedOp) and not is_float(layer.input):
-                _check_sums(layer)
             if isinstance(layer, NpuOp) and not any(map(is_float, (*layer.operands, layer.result))):
+                if isinstance(layer, WeightedOp):
+                    _check_sums(layer)
                 _check_factor(layer)
 
 
 def _implied_scaling(op: NpuOp) -> Scaling | None:
     if isinstance(op, SoftmaxOp) and dtype_of(op.input).itemsize == 2:
         return difference_scaling_16(quantization_of(op.input).scale * op.beta.value.data)
+    if isinstance(op, ActivateOp):
+        return op.activation.data.widest_scaling(quantization_of(op.input), quantization_of(op.result))
     if isinstance(op, ArithmeticOp) and not op.output.data.multipliers and dtype_of(op.result).itemsize <= 2:
         return op.implied_scaling()
     return None
@@ -51,29 +56,69 @@ def _check_factor(op: NpuOp) -> None:
     """Kernels shift a sum left in 32 bits before they multiply it."""
     if (scaling := _implied_scaling(op)) is None:
         return
-    factors = (
-        math.ldexp(abs(m), -shift) for m, shift in zip(scaling.multipliers, scaling.shifts, strict=True)
+    factors = np.ldexp(np.abs(scaling.multipliers), np.negative(scaling.shifts))
+    if factors.max() >= LARGEST_FACTOR:
+        fault = f"its scales would multiply a sum by {LARGEST_FACTOR:,} or more"
+    elif factors.max() > 1 and np.any(_largest_sum(op) * np.ldexp(1.0, np.frexp(factors)[1]) >= 2**31):
+        fault = f"its scales would multiply a sum of {np.max(_largest_sum(op)):,.0f} by {factors.max():,.1f}"
+    else:
+        return
+    raise RabbetError(
+        f"{fault}, which overflows; quantise the model again, with data that reaches this layer",
+        layer_name(op),
     )
-    if max(factors) >= LARGEST_FACTOR:
-        raise RabbetError(
-            f"its scales would multiply a sum by {LARGEST_FACTOR:,} or more, which overflows;"
-            " quantise the model again, with data that reaches this layer",
-            layer_name(op),
-        )
+
+
+def _largest_sum(op: NpuOp) -> float | Array:
+    """The magnitude that any input can give before rescaling, for each channel where weights are known."""
+    if any(dtype_of(operand).itemsize > 2 for operand in op.operands[:2]):
+        return 0  # 32-bit codes seldom use their range
+    first, *others = (float(max(map(abs, _centered_range(operand)))) for operand in op.operands[:2])
+    match op:
+        case WeightedOp():
+            sums = _extreme_sums(op)
+            return first * others[0] * _terms(op) if sums is None else np.abs(sums).max(0)
+        case MatMulOp():
+            return first * others[0] * shape_of(op.lhs)[-1]
+        case ProductOp():
+            return first * others[0]
+        case AligningOp():
+            total = (first + others[0]) * 2.0 ** (op.headroom() - 1)
+            return total**2 if isinstance(op, SquaredDifferenceOp) else total
+        case SummingOp():
+            return first * op.count()
+    return 2 * first if isinstance(op, SoftmaxOp) else first
+
+
+def _centered_range(value: SSAValue) -> tuple[int, int]:
+    (low, high), zero_points = code_range(dtype_of(value)), quantization_of(value).zero_points
+    return low - max(zero_points), high - min(zero_points)
+
+
+def _terms(op: WeightedOp) -> int:
+    return math.prod(shape_of(op.weights)) // shape_of(op.bias)[0]
+
+
+def _extreme_sums(op: WeightedOp) -> Array | None:
+    """The greatest sum of each channel, and the least, if the weights are constant."""
+    weights, bias = constant_of(op.weights), constant_of(op.bias)
+    if weights is None or bias is None:
+        return None
+    low, high = _centered_range(op.input)
+    rows = np.moveaxis(weights, op.channel_axis(), 0).reshape(len(bias), -1).astype(np.int64)
+    rows -= np.array(quantization_of(op.weights).zero_points)[:, None]
+    positive, negative = np.maximum(rows, 0).sum(1, float), np.minimum(rows, 0).sum(1, float)
+    return np.array([bias + positive * high + negative * low, bias + positive * low + negative * high])
 
 
 def _check_sums(op: WeightedOp) -> None:
-    weights, bias = constant_of(op.weights), constant_of(op.bias)
-    bits = ACCUMULATOR_BITS.get(dtype_of(op.input).itemsize)
-    if weights is None or bias is None or bits is None:
+    bias, bits = constant_of(op.bias), ACCUMULATOR_BITS.get(dtype_of(op.input).itemsize)
+    if bias is None or bits is None:
         return
-    low, high = (code - quantization_of(op.input).zero_point for code in code_range(dtype_of(op.input)))
-    largest_product = (high - low) * 2 ** (8 * weights.itemsize)
-    if op.terms() * largest_product + np.abs(bias, dtype=float).max() < 2 ** (bits - 1):
+    largest_product = 256 ** (dtype_of(op.input).itemsize + dtype_of(op.weights).itemsize)
+    if _terms(op) * largest_product + np.abs(bias, dtype=float).max() < 2 ** (bits - 1):
         return  # nearly every layer, without a look at its weights
-    rows = op.filters().reshape(len(bias), -1)
-    positive, negative = np.maximum(rows, 0).sum(1, float), np.minimum(rows, 0).sum(1, float)
-    for sums in (bias + positive * high + negative * low, bias + positive * low + negative * high):
+    for sums in () if (extremes := _extreme_sums(op)) is None else extremes:
         if (beyond := np.flatnonzero((sums < -(2 ** (bits - 1))) | (sums >= 2 ** (bits - 1)))).size:
             raise RabbetError(
                 f"the sum for channel {beyond[0]} could reach {sums[beyond[0]]:,.0f}, which overflows an"

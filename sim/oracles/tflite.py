@@ -60,6 +60,10 @@ class Reference:
         for engine, fed, written in self.stages:
             for tensor, array in zip(written, engine.run([values[tensor] for tensor in fed]), strict=True):
                 shape = self.graph.tensors[tensor].shape  # LiteRT derives its own, and TFLite Micro does not
+                if shape and array.size != math.prod(shape):  # converters leave some shapes out
+                    name = self.graph.tensors[tensor].name
+                    fault = f"{name!r} is declared {list(shape)}, but comes out {list(array.shape)}"
+                    raise RabbetError(f"{engine.name} cannot run the model: {fault}")
                 values[tensor] = array.reshape(shape) if array.size == math.prod(shape) else array
         return [values[tensor] for tensor in self.graph.outputs]
 

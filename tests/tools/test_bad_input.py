@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tflite
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -64,6 +65,21 @@ def with_input(builtin, dtype, **quantization):
     return changed(builtin, lambda graph: vars(graph.tensors[0].quantization).update(quantization), dtype)
 
 
+def with_type(builtin, dtype, tensor, name):
+    code = getattr(tflite.TensorType, name)
+    return changed(builtin, lambda graph: setattr(graph.tensors[tensor], "type", code), dtype)
+
+
+def rescale(graph, *scales):
+    for tensor, scale in zip(graph.tensors, scales, strict=True):
+        tensor.quantization.scale = [scale]
+
+
+def weights_as_output():
+    net = Net()
+    return ".tflite", net.finish(net.conv(net.input((1, 2, 2, 3)), 4, per_channel=True), 1)
+
+
 def transposes(net, x):
     return reduce(lambda x, _: net.Transpose(x), range(201), x)
 
@@ -88,6 +104,22 @@ MODELS = {
     "a scale, but no zero point": lambda: with_input("RELU", "int8", zeroPoint=None),
     "positive and finite, not -1.0": lambda: with_input("RELU", "int8", scale=[-1.0]),
     "65,536 or more, which overflows": lambda: with_input("SOFTMAX", "int16", scale=[1e30]),
+    "multiply a sum of 32,768 by": lambda: changed("ABS", lambda graph: rescale(graph, 30.0, 5e-4), "int16"),
+    "layer 't3': its scales would multiply a sum of": lambda: with_input("CONV_2D", "int16", scale=[255.0]),
+    "layer 't1': its scales would multiply": lambda: with_input("TANH", "int16", scale=[255.0]),
+    "cannot make float32 of int16": lambda: with_type("EXP", "int16", -1, "FLOAT32"),
+    "cannot make int16 of uint8": lambda: with_type("DEQUANTIZE", "uint8", -1, "INT16"),
+    "its inputs are int8 and uint8": lambda: with_type("MUL", "int8", 1, "UINT8"),
+    "'t0' has a scale, and 't1' none": lambda: dense(
+        lambda *t: setattr(t[2], "element", plain_type(np.int8))
+    ),
+    "must have the scale 1/256": lambda: changed("SOFTMAX", lambda graph: rescale(graph, 0.1, 0.1), "uint8"),
+    "has the shape [-2, 8]": lambda: dense(lambda *t: setattr(t[2], "shape", (-2, 8))),
+    "has a scale per channel": weights_as_output,
+    "do not count its 6 results": lambda: with_options("UNPACK", num=4),
+    "there is no padding 4": lambda: with_options("MAX_POOL_2D", padding=4),
+    "the slope must be finite": lambda: with_options("LEAKY_RELU", alpha=np.nan),
+    "Constant does not fit": lambda: onnx_model(lambda net, x: net.Add(x, net.Constant(axis=0))),
     "at most 200 operators in a row": lambda: onnx_model(transposes),
     "an axis may have 16,777,216": lambda: onnx_model(lambda net, x: net.Relu(x), (1, 10**8)),
     "a tensor may have 16 axes": lambda: onnx_model(lambda net, x: net.Relu(x), (1,) * 17),

@@ -1,0 +1,58 @@
+"""Which types go together in a builtin. TFLite's kernels look at one tensor's, and assume the others'."""
+
+from __future__ import annotations
+
+from xdsl.utils.exceptions import VerifyException
+
+from rabbet.dialects.npu.types import QuantizedType, dtype_of
+from rabbet.dialects.verifying import require
+from rabbet.frontend.tflite.arithmetic import BINARY
+from rabbet.frontend.tflite.model import Tensor
+from rabbet.frontend.tflite.node import Node
+
+_CODES = ("int8", "uint8", "int16", "int32")
+_WIDENING = {("int8", "int16"), ("uint8", "int16"), ("int8", "int32"), ("int16", "int32")}
+_CHANGES = {
+    "QUANTIZE": {(source, target) for source in ("float32", *_CODES) for target in _CODES},
+    "DEQUANTIZE": {(source, "float32") for source in _CODES},
+    "SOFTMAX": {("int8", "int16"), ("uint8", "int16")},
+    "MUL": {("int16", "int8"), ("int16", "uint8")},
+    "FULLY_CONNECTED": _WIDENING,
+    "BATCH_MATMUL": _WIDENING,
+}
+"""The types of an input and its result, where they may differ."""
+_UNRELATED = ("ARG_MAX", "SHAPE", "READ_VARIABLE", "CUSTOM")
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+_DATA = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
+"""The position of the input that a result is made from, if that is not the first."""
+
+
+def require_types(node: Node) -> None:
+    builtin = node.operator.builtin
+    if builtin in _UNRELATED or not node.operator.outputs or not node.has_input(_DATA.get(builtin, 0)):
+        return
+    source, result = node.input_tensor(_DATA.get(builtin, 0)), node.result()
+    change = _storage(source), _storage(result)
+    keeps = change[0] == change[1] and builtin != "DEQUANTIZE"
+    require(keeps or change in _CHANGES.get(builtin, ()), f"it cannot make {change[1]} of {change[0]}")
+    tensors = [source, result]
+    if builtin in BINARY:
+        tensors.append(other := node.input_tensor(1))
+        pair = _storage(source), _storage(other)
+        is_slope = builtin == "PRELU" and pair == ("int16", "int8")
+        require(pair[0] == pair[1] or is_slope, f"its inputs are {pair[0]} and {pair[1]}")
+    elif builtin in _WEIGHTED:
+        tensors.append(node.input_tensor(1))
+    _require_scales(tensors)
+
+
+def _storage(tensor: Tensor) -> str:
+    return dtype_of(tensor.type).name
+
+
+def _require_scales(tensors: list[Tensor]) -> None:
+    """A kernel would take a missing scale for 0."""
+    narrow = [tensor for tensor in tensors if _storage(tensor) in _CODES[:3]]
+    scaled, bare = ([t.name for t in narrow if isinstance(t.element, QuantizedType) == has] for has in (1, 0))
+    if scaled and bare:
+        raise VerifyException(f"{scaled[0]!r} has a scale, and {bare[0]!r} none")
