@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from rabbet.dialects.boxes import whole
+from rabbet.dialects.boxes import ceil_div, whole
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, code_range
 from rabbet.dialects.npu.base import NpuOp, Output
 from rabbet.dialects.npu.elementwise import MaximumOp, MulOp
@@ -15,7 +15,14 @@ from rabbet.dialects.npu.movement import PadOp, ResizeOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.pools import AvgPoolOp, MaxPoolOp, PoolOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, shape_of
-from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, Window, WindowAttr
+from rabbet.dialects.npu.weighted import (
+    ConvolutionOp,
+    ConvOp,
+    DepthwiseOp,
+    TransposedConvOp,
+    Window,
+    WindowAttr,
+)
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED
 from rabbet.passes.npu.legalize_ethosu.movement import with_margins
@@ -24,6 +31,8 @@ from rabbet.targets.ethosu import limits
 Sliding = ConvOp | DepthwiseOp | PoolOp
 MOST_SEPARATE_WINDOWS = 8
 """Up to this many windows along an axis are cheaper as a kernel each than among discarded ones."""
+MOST_SEPARATE_IMAGES = 32
+"""A layer for each image is faster than copying the batch twice, but hundreds take minutes to schedule."""
 
 
 def with_axis(window: Window, axis: int, margins: tuple[int, int] | None = None, **fields: int) -> Window:
@@ -85,7 +94,7 @@ def absorb_padding(op: MaxPoolOp, emit: Emitter) -> SSAValue | None:
 
 @rule(ConvolutionOp, PoolOp, ResizeOp)
 def split_batch(op: NpuOp, emit: Emitter) -> SSAValue | None:
-    """A batch becomes more rows if no window spans two, and otherwise an operator for each image."""
+    """A batch becomes more rows, with gaps if a window would span two images; a few get an operator each."""
     image, *parameters = op.operands
     (batch, *size), (_, *result_size) = shape_of(image), shape_of(op.result)
     if batch == 1:
@@ -95,10 +104,42 @@ def split_batch(op: NpuOp, emit: Emitter) -> SSAValue | None:
         if window.size[0] == window.stride[0] == 1 and not any(window.pad[::2]):
             stacked = emit.reshape(image, (1, -1, *size[1:]))
             return emit.reshape(slide(emit, op, stacked, window), shape_of(op.result))
+    if batch > MOST_SEPARATE_IMAGES and (value := _stacked_apart(op, emit)) is not None:
+        return value
     stacked = emit.reshape(image, (1, -1, *size[1:]))
     images = [emit.take(stacked, 1, range(at * size[0], (at + 1) * size[0])) for at in range(batch)]
     results = [emit.like(op, [image, *parameters], (1, *result_size)) for image in images]
     return emit.reshape(emit.concat(results, 1), shape_of(op.result))
+
+
+def _stacked_apart(op: NpuOp, emit: Emitter) -> SSAValue | None:
+    """The images one under another, with padding between them whose results are dropped."""
+    if not isinstance(op, ConvolutionOp | PoolOp) or (isinstance(op, AvgPoolOp) and any(op.window.data.pad)):
+        return None
+    (batch, height, *pixels), (_, rows, *results) = shape_of(op.input), shape_of(op.result)
+    window = op.window.data
+    span, stride, top = window.span(0), window.stride[0], window.pad[0]
+    if isinstance(op, TransposedConvOp):
+        pitch = height + ceil_div(span + max(-top, -window.pad[2], 0), stride)
+        pitch = max(pitch, ceil_div(rows, stride))
+        margins, result_pitch = (0, pitch - height), pitch * stride
+        window = with_axis(window, 0, (top, span - stride - top))
+    else:
+        result_pitch = ceil_div(top + height + limits.overhang(op, 0)[1], stride)
+        margins = top, result_pitch * stride - top - height
+        window = with_axis(window, 0, (0, 0))
+    planes = emit.reshape(op.input, (1, batch, height, -1))
+    if isinstance(op, MaxPoolOp):
+        planes = with_margins(emit, planes, 2, margins, code_range(dtype_of(op.input))[0])
+    else:
+        planes = pad_axis(emit, planes, 1, *margins)
+    stacked = emit.reshape(planes, (1, -1, *pixels))
+    if not isinstance(op, TransposedConvOp):  # for the windows of the last results, which are dropped
+        stacked = pad_axis(emit, stacked, 0, 0, max(span - stride, 0))
+    shape = 1, batch * result_pitch, *results
+    result = emit.like(op, [stacked, *op.operands[1:]], shape, window=WindowAttr(window))
+    kept = emit.take(emit.reshape(result, (1, batch, result_pitch, -1)), 2, range(rows))
+    return emit.reshape(kept, shape_of(op.result))
 
 
 @rule(ConvOp, DepthwiseOp)

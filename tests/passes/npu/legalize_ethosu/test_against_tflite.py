@@ -127,6 +127,22 @@ def test_operator(build, dtype):
     check(net.finish(build(net, net.input(IMAGE))))
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net.conv(x, 4, 3, stride=2),
+        lambda net, x: net.depthwise(x, dilation=2),
+        lambda net, x: net.transposed_conv(x, 2, 3, 2, "VALID"),
+        lambda net, x: net.pool("MAX_POOL_2D", x, 3, 1, "SAME"),
+        lambda net, x: net.pool("AVERAGE_POOL_2D", x, 3, 2, "VALID"),
+    ],
+)
+def test_a_large_batch_is_a_few_layers(build):
+    net = Net(3)
+    check(model := net.finish(build(net, net.input((40, 6, 5, 3)))))
+    assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) < 8
+
+
 @pytest.mark.parametrize("name", REPORTED)
 def test_reported_graph(name):
     net = Net(7)
