@@ -26,6 +26,7 @@ from rabbet.dialects.loop.expressions import Expr, Index, Load, Operand, express
 from rabbet.dialects.loop.schedule import ScheduleAttr
 from rabbet.dialects.loop.syntax import Speller, parse
 from rabbet.dialects.mem.buffers import BufferType
+from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import Ints, array_of, dense, ints
 from rabbet.dialects.npu.types import Array
 from rabbet.dialects.verifying import require
@@ -49,7 +50,7 @@ class ExprAttr(Data[Expr]):
             printer.print_string_literal(Speller().text(self.data))
 
 
-class Statement(IRDLOperation):
+class Statement(IRDLOperation, metaclass=Nominal):
     def expressions(self) -> list[Expr]:
         """Its own, without those of the statements inside it."""
         return [value.data for value in self.properties.values() if isinstance(value, ExprAttr)]

@@ -84,8 +84,8 @@ def rewrite(ops: Iterable[Operation], values: Mapping[str, Index], change: Chang
     for op in ops:
         for statement in statements_in(op):
             for key, held in statement.properties.items():
-                if isinstance(held, ExprAttr):
-                    statement.properties[key] = ExprAttr(rewritten(held.data, values, change))
+                if type(held) is ExprAttr and (new := rewritten(held.data, values, change)) is not held.data:
+                    statement.properties[key] = ExprAttr(new)
 
 
 def take_body(loop: ForOp | IfOp) -> list[Operation]:

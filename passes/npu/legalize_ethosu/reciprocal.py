@@ -10,22 +10,22 @@ boundary, and at the least and the greatest total, is agreeing everywhere.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import i32
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.npu.arithmetic import divide_away
-from rabbet.dialects.npu.base import known_codes
+from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.elementwise import MulOp, SubOp
 from rabbet.dialects.npu.fixed_point import ONE
 from rabbet.dialects.npu.integer import LeadingZerosOp, ShiftLeftOp
 from rabbet.dialects.npu.softmax import SUM_BITS, quotients_8
-from rabbet.dialects.npu.types import Array
+from rabbet.dialects.npu.types import Array, tensor_type
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, shifted_by
 
@@ -51,20 +51,26 @@ class Fit(NamedTuple):
     variant: int
 
 
-def short_reciprocal(emit: Emitter, total: SSAValue, variants: Array | int) -> SSAValue:
-    """`2**49 / total`, a column per variant: a guess from the leading zeros, then `x * (k - total * x)`."""
+def short_reciprocal(emit: Emitter, total: SSAValue, variant: int) -> SSAValue:
+    """`2**49 / total`: a guess from the leading zeros, then `x * (k - total * x)`."""
+    return _newton(emit, total, *(emit.const(column, i32) for column in _constants(variant)))
 
-    def column(values: ArrayLike) -> SSAValue:
-        return emit.const(np.reshape(values, (1, 1, -1, 1)), i32)
 
-    # The last `k` errs upward, since the greatest entry has room only to make up for that.
-    (seed, targets), (nudge, excess) = _newton_constants(), np.divmod(variants, 16)
-    estimate = emit(ShiftLeftOp(column(seed + nudge), emit(LeadingZerosOp(total))))
-    for target in [*map(column, targets[:-1]), column(targets[-1] + 1 + excess)]:
+def _newton(emit: Emitter, total: SSAValue, seed: SSAValue, *targets: SSAValue) -> SSAValue:
+    estimate = emit(ShiftLeftOp(seed, emit(LeadingZerosOp(total))))
+    for target in targets:
         product = emit(MulOp(total, estimate, i32, shifted_by(RECIPROCAL_BITS - UNIT_BITS)))
         factor = emit(SubOp(target, product, i32, UNSCALED))
         estimate = emit(MulOp(estimate, factor, i32, shifted_by(UNIT_BITS)))
     return estimate
+
+
+def _constants(variants: Array | int) -> list[Array]:
+    """The seed and each `k`, with a column per variant."""
+    # The last `k` errs upward, since the greatest entry has room only to make up for that.
+    (seed, targets), (nudge, excess) = _newton_constants(), np.divmod(variants, 16)
+    values = seed + nudge, *targets[:-1], targets[-1] + 1 + excess
+    return [np.asarray(value, np.int32).reshape(1, 1, -1, 1) for value in values]
 
 
 @cache
@@ -83,11 +89,21 @@ def _newton_constants() -> tuple[int, list[int]]:
 
 
 def reciprocals(totals: Array, variants: Array | int) -> Array:
-    """A row per variant. On a constant, the emitter evaluates the very operators that will run."""
-    emit = Emitter(())
-    return np.asarray(
-        known_codes(short_reciprocal(emit, emit.const(totals.reshape(1, 1, 1, -1), i32), variants))[0, 0]
-    )
+    """A row per variant, from the very operators that will run."""
+    arguments, ops = _division()
+    given = totals.reshape(1, 1, 1, -1).astype(np.int32), *_constants(variants)
+    values = dict(zip(arguments, given, strict=True))
+    for op in ops:
+        values[op.result] = op.evaluate(*(values[operand] for operand in op.operands))
+    return np.asarray(values[ops[-1].result][0, 0])
+
+
+@cache
+def _division() -> tuple[Sequence[SSAValue], list[NpuOp]]:
+    """Built once, since that takes longer than evaluating. Elementwise operators take any shape."""
+    emit, block = Emitter(()), Block(arg_types=[tensor_type((1, 1, 1, 1), i32)] * (2 + STEPS))
+    _newton(emit, *block.args)
+    return block.args, emit.ops
 
 
 def fit_exponentials(table: Array, classes: int) -> Fit | None:
