@@ -11,7 +11,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp, NameLoc
 from xdsl.dialects.func import Func
 from xdsl.ir import Operation, SSAValue
-from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from rabbet.dialects.npu.base import layer_name
@@ -19,6 +18,7 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.registry import DIALECTS, load_dialect
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_contents
+from rabbet.frontend.mlir_parser import IrParser
 
 EXCERPT = 160
 """Characters of IR in a message. One line may hold megabytes of weights."""
@@ -30,7 +30,7 @@ def parse_ir(text: bytes, name: str) -> ModuleOp:
         context.load_dialect(dialect)
     with reading_ir(name):
         require_contents(text)
-        module = Parser(context, text.decode("utf-8-sig"), name).parse_module()
+        module = IrParser(context, text.decode("utf-8-sig"), name).parse_module()
         verify_model(module)
     return module
 

@@ -20,6 +20,7 @@ from rabbet.dialects.npu.recipe import Recipe
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_readable
 from rabbet.frontend.mlir import reading_ir, require_defined_first
+from rabbet.frontend.mlir_parser import IrParser
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.pipeline_text import require_known_passes
 from rabbet.passes.preparation.recipes import import_model
@@ -43,6 +44,9 @@ class RabbetOpt(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
+        for action in arg_parser._actions:
+            if action.dest == "passes":  # xDSL's help names every one of its own
+                action.help = "Passes, with commas between: those of --list-passes, or xDSL's"
         arg_parser.add_argument(
             "--list-passes", action="store_true", help="List rabbet's passes and their options"
         )
@@ -55,6 +59,11 @@ class RabbetOpt(xDSLOptMain):
         super().register_all_frontends()  # type: ignore[no-untyped-call]
         for extension in ("tflite", "onnx"):
             self.available_frontends[extension] = self._import_model
+        self.available_frontends["mlir"] = self._parse_ir
+
+    def _parse_ir(self, stream: IO[bytes]) -> ModuleOp:
+        parser = IrParser(self.ctx, stream.read().decode(), self.source)
+        return parser.parse_module(not self.args.no_implicit_module)
 
     def setup_pipeline(self) -> None:
         require_known_passes(self.args.passes, self.available_passes)

@@ -14,13 +14,13 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from rabbet.dialects.registry import load_dialect
 from rabbet.errors import RabbetError, refusing
 from rabbet.frontend.banking_json import parse_problems
 from rabbet.frontend.files import read_text
+from rabbet.frontend.mlir_parser import IrParser
 from rabbet.lowering.mem_to_verilog.emit import emit_verilog
 from rabbet.passes.banking.apply_banking import ApplyBanking
 from rabbet.passes.banking.choose_banking import choose_banking
@@ -165,7 +165,7 @@ def parse_mlir(text: str, name: str) -> ModuleOp:
     for dialect, factory in get_all_dialects().items():
         context.register_dialect(dialect, factory)
     context.register_dialect("mem", lambda: load_dialect("mem"))
-    parser = Parser(context, text, name)
+    parser = IrParser(context, text, name)
     try:
         try:
             return parser.parse_module()
