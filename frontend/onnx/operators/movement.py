@@ -111,6 +111,32 @@ def gather(node: Node) -> SSAValue:
     return node.reshape(taken, (*sizes[:axis], *indices.shape, *sizes[axis + 1 :]))
 
 
+@imports("GatherND")
+def gather_nd(node: Node) -> SSAValue:
+    """PyTorch spells an adaptive pool whose windows overlap as this, with a grid of rows and columns."""
+    refuse_unless(not node.attribute("batch_dims", 0), "batch_dims")
+    x, indices = node.input(), node.constant(1)
+    *counts, depth = indices.shape
+    sizes, points = shape_of(x), indices.reshape(-1, depth)
+    picks = [np.arange(sizes[axis])[points[:, axis]] for axis in range(depth)]
+    if grid := _grid(picks, counts):
+        for axis, chosen in enumerate(grid):
+            x = node.take(x, chosen, axis)
+    else:
+        flat = np.ravel_multi_index(picks, sizes[:depth]).tolist()
+        x = node.take(node.reshape(x, (-1, *sizes[depth:])), flat, 0)
+    return node.reshape(x, (*counts, *sizes[depth:]))
+
+
+def _grid(picks: list[Array], counts: list[int]) -> list[list[int]]:
+    """The rows and the columns, if the points are each of those rows with each of those columns."""
+    for split in range(len(counts) + 1 if len(picks) == 2 else 0):
+        rows, columns = (pick.reshape(math.prod(counts[:split]), -1) for pick in picks)
+        if (rows == rows[:, :1]).all() and (columns == columns[:1]).all():
+            return [rows[:, 0].tolist(), columns[0].tolist()]
+    return []
+
+
 @imports("Tile")
 def tile(node: Node) -> SSAValue:
     return _repeated(node, node.input(), node.constant(1).tolist())

@@ -195,3 +195,12 @@ def test_a_cut_drops_an_unsupported_head_and_its_inputs():
     np.testing.assert_allclose(
         interpret(module, [feeds["x0"]])[0], run_onnxruntime(body, feeds)[0], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("grid", [True, False])
+def test_pytorchs_adaptive_pool_with_overlapping_windows(grid):
+    net, windows = Net(18), np.array([[0, 1, 2], [2, 3, 4], [-3, -2, -1]])
+    points = np.stack(np.broadcast_arrays(windows[:, :, None, None], windows[:2]), -1)
+    points[0, 0, 0, 0] += not grid
+    gathered = net.GatherND(net.Transpose(net.input(1, 2, 7, 5), perm=[2, 3, 0, 1]), points)
+    agrees(net, net.ReduceMean(net.Transpose(gathered, perm=[4, 5, 0, 1, 2, 3]), [-3, -1], keepdims=0))
