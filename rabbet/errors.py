@@ -30,6 +30,14 @@ class TooSlow(RabbetError):
         self.args = (limit, cycles)
 
 
+class TooLarge(RabbetError):
+    """No schedule fits the budget. `least` is the smallest that would do, in bytes."""
+
+    def __init__(self, message: str, least: int) -> None:
+        super().__init__(message)
+        self.args, self.least = (message, least), least
+
+
 @contextmanager
 def refusing() -> Iterator[None]:
     """Brings what the file system and xDSL's verifiers refuse into the family. Also a decorator."""

@@ -25,13 +25,18 @@ class Batch(NamedTuple):
     """Whether the arrays had a leading axis that counts inferences."""
 
 
-def read_batch(path: Path, ports: Sequence[Port]) -> Batch:
-    return batch_of(read_arrays(path), ports, str(path))
+def read_batch(path: Path, ports: Sequence[Port], nhwc: bool = False) -> Batch:
+    return batch_of(read_arrays(path), ports, str(path), nhwc)
 
 
-def batch_of(named: dict[str, Array], ports: Sequence[Port], source: str) -> Batch:
-    """Arrays match inputs by name, or else by position. Arrays beyond those, such as labels, are ignored."""
+def batch_of(named: dict[str, Array], ports: Sequence[Port], source: str, nhwc: bool = False) -> Batch:
+    """Arrays match inputs by name, or else by position. Arrays beyond those, such as labels, are ignored.
+
+    With `nhwc` the inputs were NCHW in the original model, and arrays that still are get transposed.
+    """
     arrays = _matched(named, ports, source)
+    if nhwc:
+        arrays = [_channels_last(array, port) for array, port in zip(arrays, ports, strict=True)]
     stacks = [_stack(array, port) for array, port in zip(arrays, ports, strict=True)]
     counts = {len(stack) for stack in stacks}
     if len(counts) != 1 or 0 in counts:
@@ -72,6 +77,12 @@ def _matched(arrays: dict[str, Array], ports: Sequence[Port], source: str) -> li
     return list(arrays.values())[: len(names)]
 
 
+def _channels_last(array: Array, port: Port) -> Array:
+    if len(port.shape) != 4 or array.ndim < 4 or array.shape[-3:] == port.shape[1:]:
+        return array
+    return moved if (moved := np.moveaxis(array, -3, -1)).shape[-3:] == port.shape[1:] else array
+
+
 def _stack(array: Array, port: Port) -> Array:
     """The array with a leading axis of inferences, which may also take the place of a batch size of 1."""
     stackable = [port.shape, port.shape[1:]] if port.shape[:1] == (1,) else [port.shape]
@@ -83,13 +94,12 @@ def _stack(array: Array, port: Port) -> Array:
     if array.dtype.kind == port.dtype.kind == "f":
         array = array.astype(port.dtype)
     q = port.quantization
-    quantized = (q.scales, q.zero_points) != ((1,), (0,))
-    if array.dtype != port.dtype and not quantized and array.dtype.kind in "iuf":
+    if array.dtype != port.dtype and not port.scaled and array.dtype.kind in "iuf":
         array = _same_numbers(array, port)
     if array.dtype != port.dtype:
         how = (
-            f"; quantise it with the scale {q.scales[0]:.9g} and the zero point {q.zero_points[0]}"
-            * quantized
+            f"; quantise it with the scale {q.scales[0]:.9g} and the zero point {q.zero_points[0]},"
+            " as `rabbet run --real` does" * port.scaled
         )
         raise RabbetError(f"input {port.name!r} must be {port.dtype}, not {array.dtype}{how}")
     return array.reshape(1 if array.shape == port.shape else len(array), *port.shape)

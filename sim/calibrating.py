@@ -34,7 +34,7 @@ def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = Non
         main = functions(ready_to_calibrate(module))[0]
         inputs = zip(main.args, input_ports(main), strict=True)
         ports = [Port(port.name, shape_of(x), quantization_of(x)) for x, port in inputs if not port.state]
-        runs = read_batch(calibration, ports).runs
+        runs = read_batch(calibration, ports, recipe.nhwc).runs
         recipe = replace(recipe, ranges=measure_ranges(module, runs))
         if not recipe.ranges:
             raise RabbetError("the model is quantised already; leave out --calibrate")

@@ -44,6 +44,11 @@ class Port:
         return self.quantization.storage
 
     @property
+    def scaled(self) -> bool:
+        """Whether its elements are codes for other numbers."""
+        return (self.quantization.scales, self.quantization.zero_points) != ((1,), (0,))
+
+    @property
     def size(self) -> int:
         """In bytes."""
         return math.prod(self.shape) * self.dtype.itemsize

@@ -11,7 +11,7 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.mem.liveness import Lifetime, Touch, live_bytes, separations_of
 from rabbet.dialects.npu.types import Array
-from rabbet.errors import RabbetError
+from rabbet.errors import TooLarge
 from rabbet.passes.allocation.offsets import assign_offsets
 from rabbet.targets.description import Target
 
@@ -63,7 +63,7 @@ class Placement:
 
     def too_large(
         self, target: Target, least: int, names: Sequence[str], subject: str = "the model"
-    ) -> RabbetError:
+    ) -> TooLarge:
         time = int(np.argmax(self.live + self.reserved * self.firm))
         live = [
             (int(life.high[time - life.first] - life.low[time - life.first]), repr(name))
@@ -76,10 +76,11 @@ class Placement:
         if rest := peak[NAMED_AT_PEAK:]:
             lines.append(f"  {sum(size for size, _ in rest):>9,} bytes  in {len(rest)} more")
         memory = "L1" if target.cluster else "SRAM"
-        return RabbetError(
+        return TooLarge(
             f"{subject} does not fit in {target.sram:,} bytes of {memory}; the least that would do is"
             f" --{memory.lower()} {round_up(least, ALIGNMENT)}.\nThese tensors make the peak:\n"
-            + "\n".join(lines)
+            + "\n".join(lines),
+            round_up(least, ALIGNMENT),
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import BlockArgument, Operation
 from xdsl.printer import Printer
 
 from rabbet.api.loading import Loaded, Model, ModelOptions, TargetChoice, load
@@ -22,8 +25,10 @@ from rabbet.dialects.ethosu.ops import streams
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.ops import DefineOp, StorageOp
 from rabbet.dialects.npu.base import layer_name
+from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.signature import functions
-from rabbet.errors import RabbetError, TooSlow, refusing
+from rabbet.dialects.npu.types import is_float, shape_of
+from rabbet.errors import RabbetError, TooLarge, TooSlow, refusing
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.cascade.apply_schedule import ApplySchedule
@@ -59,7 +64,7 @@ class Compiled:
     """Sizes are in bytes. Cycles are estimates, and leave out the layers on the CPU."""
 
     data: bytes = field(repr=False)
-    """The `.tflite` file. Empty for a target without an Ethos-U, which has only `c_files`."""
+    """The `.tflite` file. Empty where there are only `c_files`: without an Ethos-U, or from IR with loops."""
     module: ModuleOp = field(repr=False)
     """The IR after the last pass."""
     schedule: Schedule | None = field(repr=False)
@@ -105,6 +110,8 @@ class Compiled:
 
     @property
     def cpu_layers(self) -> list[CpuLayer]:
+        if self.target.accelerator and (calls := _loop_calls(self.module)):
+            return [CpuLayer(layer_name(op), "loops", "the IR says so") for op in calls]
         return [
             CpuLayer(layer_name(op), op.body().operators[0].name.removeprefix("npu."), op.cpu.data)
             for op in functions(self.module)[0].body.ops
@@ -175,10 +182,29 @@ def compile(
                 f"cycles are estimated only for an Ethos-U, so {chip.name} takes no limit on them"
             )
     pipeline = kind(None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate)
-    compiled = _run_within(max_cycles, pipeline, loaded) if max_cycles else _run(pipeline, loaded)
+    advice = _float_end(loaded.module)
+    try:
+        compiled = _run_within(max_cycles, pipeline, loaded) if max_cycles else _run(pipeline, loaded)
+    except TooLarge as error:
+        raise TooLarge(error.message + advice, error.least) from None
     if compiled.target.sram and compiled.sram > compiled.target.sram:
         raise RabbetError(f"the IR is allocated already, and takes {compiled.sram:,} bytes of SRAM")
     return compiled
+
+
+def _float_end(module: ModuleOp) -> str:
+    """Advice on the largest input or output that is float only for the caller's sake."""
+    ends = []
+    for op in functions(module)[0].body.ops:
+        if isinstance(op, ConvertOp) and is_float(op.input) != is_float(op.result):
+            if is_float(op.input) and isinstance(op.input, BlockArgument):
+                ends.append((math.prod(shape_of(op.input)), "input"))
+            if is_float(op.result) and any(isinstance(use.operation, ReturnOp) for use in op.result.uses):
+                ends.append((math.prod(shape_of(op.result)), "output"))
+    if not ends:
+        return ""
+    elements, end = max(ends)
+    return f"\nA float32 {end} takes {4 * elements:,} bytes, and a quarter of that with --{end}-type int8."
 
 
 def _run_within(max_cycles: int, pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
@@ -207,7 +233,13 @@ def _run(pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
         if isinstance(stage, ApplySchedule):
             chosen, approximations = _schedule_of(module), _approximations(module)
         stage.apply(context, module)
-    return Compiled(emit_tflite(module) if has_npu else b"", module, chosen, approximations, loaded.errors)
+    data = emit_tflite(module) if has_npu and not _loop_calls(module) else b""
+    return Compiled(data, module, chosen, approximations, loaded.errors)
+
+
+def _loop_calls(module: ModuleOp) -> list[Operation]:
+    """Known by name, since a .tflite does not need that dialect imported."""
+    return [op for op in functions(module)[0].body.ops if op.name == "loop.call"]
 
 
 def _approximations(module: ModuleOp) -> list[Approximation]:

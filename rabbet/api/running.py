@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from xdsl.dialects.builtin import f32
 
 from rabbet.api.builds import Artifact, Build, File
-from rabbet.dialects.npu.types import Array
+from rabbet.dialects.npu.arithmetic import dequantize, quantize
+from rabbet.dialects.npu.types import Array, quantization_of
 from rabbet.errors import RabbetError, refusing
 from rabbet.sim import check as checking
 from rabbet.sim.arrays import Batch, batch_of, read_batch
@@ -54,12 +56,16 @@ def run(
     check: File | None = None,
     runs: int | None = None,
     seed: int = 0,
+    real: bool = False,
 ) -> Result:
-    """Runs a compiled model or a folder of C on `inputs`, or on `runs` random ones, like `rabbet run`."""
+    """Runs a compiled model or a folder of C on `inputs`, or on `runs` random ones, like `rabbet run`.
+
+    With `real`, the inputs and the result's `outputs` are the real numbers that codes stand for.
+    """
     opened = _opened(artifact)
     program: Runnable = opened.program if isinstance(opened, Build) else opened
     if inputs is not None:
-        batch = _batch(inputs, program.inputs)
+        batch = _quantized(inputs, program) if real else _batch(inputs, program.inputs, program)
     elif (count := (CHECK_RUNS if check else 1) if runs is None else runs) > 0:
         batch = Batch(sample_runs(program.inputs, count, seed), stacked=count > 1)
     else:
@@ -69,7 +75,8 @@ def run(
         results = program.run_all(batch.runs)
     else:
         results = [program.run(one) for one in _Tracked(batch.runs, "simulating")]
-    outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*results, strict=True)]
+    shown = [list(map(_real, arrays, program.outputs)) for arrays in results] if real else results
+    outputs = [np.stack(values) if batch.stacked else values[0] for values in zip(*shown, strict=True)]
     checks = checking.check(program, Path(check), _Tracked(batch.runs, "checking")) if check else []
     # The checks end with one for each output. Those before, of an ONNX model's import, name their layers.
     if check and isinstance(opened, Build) and not all(entry.passed for entry in checks[-len(outputs) :]):
@@ -87,13 +94,32 @@ def _opened(artifact: Artifact | Build | Folder) -> Build | Folder:
     return artifact if isinstance(artifact, Build | Folder) else Build(artifact)
 
 
-def _batch(inputs: Inputs, ports: Sequence[Port]) -> Batch:
+def _quantized(inputs: Inputs, program: Runnable) -> Batch:
+    ports = [
+        replace(port, quantization=quantization_of(f32)) if port.scaled else port for port in program.inputs
+    ]
+    batch = _batch(inputs, ports, program)
+    return batch._replace(runs=[list(map(_codes, arrays, program.inputs)) for arrays in batch.runs])
+
+
+def _codes(reals: Array, port: Port) -> Array:
+    if port.scaled and np.isnan(reals).any():
+        raise RabbetError(f"input {port.name!r} holds a NaN, which has no code")
+    return quantize(reals, port.quantization) if port.scaled else reals
+
+
+def _real(codes: Array, port: Port) -> Array:
+    return dequantize(codes, port.quantization) if port.scaled else codes
+
+
+def _batch(inputs: Inputs, ports: Sequence[Port], program: Runnable) -> Batch:
+    nhwc = bool(program.recipe and program.recipe.nhwc)
     if isinstance(inputs, str | PathLike):
-        return read_batch(Path(inputs), ports)
+        return read_batch(Path(inputs), ports, nhwc)
     if not isinstance(inputs, Mapping):
         arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
         inputs = {f"inputs[{position}]": array for position, array in enumerate(arrays)}
-    return batch_of({name: np.asarray(array) for name, array in inputs.items()}, ports, "`inputs`")
+    return batch_of({name: np.asarray(array) for name, array in inputs.items()}, ports, "`inputs`", nhwc)
 
 
 class _Tracked(list[list[Array]]):

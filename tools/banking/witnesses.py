@@ -28,6 +28,7 @@ class _Answer(msgspec.Struct):
 
 class _Answers(msgspec.Struct):
     problems: list[_Answer]
+    format: Literal[1] = 1
 
 
 def served_by(problem: Problem, copy: Copy) -> Literal["all"] | list[tuple[int, ...]]:

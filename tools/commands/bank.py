@@ -11,6 +11,7 @@ from rabbet.passes.banking.solution import Options
 from rabbet.tools.banking import maps, report
 from rabbet.tools.banking.api import Banked, bank
 from rabbet.tools.output.files import clash, write_whole
+from rabbet.tools.output.text import JSON_FORMAT
 
 EMITTERS = {"verilog": Banked.verilog, "mlir": Banked.mlir, "svg": Banked.svg}
 
@@ -97,7 +98,7 @@ def main(arguments: argparse.Namespace) -> int:
             print(text, end="")
             return 0
         write_whole(arguments.output, text.encode())
-    print(json.dumps(banked.to_json(arguments.details)) if as_json else banked)
+    print(json.dumps({"format": JSON_FORMAT} | banked.to_json(arguments.details)) if as_json else banked)
     if arguments.run:
         print(f"\n{report.conflicts_table(counts)}")
     if arguments.map:

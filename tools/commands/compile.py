@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from dataclasses import astuple
 from pathlib import Path
 
-import msgspec
-
-from rabbet.api.compiling import Compiled, CpuLayer, compile
+from rabbet.api.compiling import Compiled, compile
 from rabbet.api.layer_maps import LayerMap, map_beside
-from rabbet.dialects.mem.buffers import type_of
-from rabbet.dialects.mem.ops import InputOp
-from rabbet.dialects.npu.types import dtype_of
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
-from rabbet.targets.description import Target
 from rabbet.targets.memory_modes import split_mode
+from rabbet.tools.commands.compile_summary import Summary
 from rabbet.tools.options.model import add_model_arguments, model_options
 from rabbet.tools.options.values import parse_count, parse_size
 from rabbet.tools.output.files import clash, require_writable, write_all
@@ -49,11 +43,12 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _destination(arguments: argparse.Namespace, target: Target) -> tuple[str, Path]:
+def _destination(arguments: argparse.Namespace, compiled: Compiled) -> tuple[str, Path]:
     """What to write, and where."""
-    form = arguments.emit or ("tflite" if target.accelerator else "c")
-    if not target.accelerator and form not in ("c", "mlir"):
-        arguments.usage_error(f"{target.name} has no Ethos-U, so --emit is c or mlir")
+    form, target = arguments.emit or ("tflite" if compiled.data else "c"), compiled.target
+    if not compiled.data and (form not in ("c", "mlir") or (arguments.report and target.accelerator)):
+        why = "the IR holds loops" if target.accelerator else f"{target.name} has no Ethos-U"
+        arguments.usage_error(f"{why}, so --emit is c or mlir{', without --report' * bool(arguments.report)}")
     if arguments.prefix is not None and form != "c":
         arguments.usage_error("--prefix goes with --emit c")
     if arguments.power_measurement and not target.cluster:
@@ -112,7 +107,7 @@ def build(
             allow_approximate=arguments.allow_approximate,
             **model_options(arguments),
         )
-    form, output = _destination(arguments, compiled.target)
+    form, output = _destination(arguments, compiled)
     _check_outputs(arguments, output, folder)  # a default name depends on the target
     options = {"power_measurement": arguments.power_measurement}
     files = compiled.c_files(arguments.prefix or "model", **options) if form == "c" else {}
@@ -131,8 +126,8 @@ def build(
         write_folder(output, files, written)
     else:
         write_all({output: _emitted(compiled, form)} | written, folder)
-    sizes = _sizes(compiled, files)
-    print(_as_json(compiled, output, sizes) if arguments.json else _summary(compiled, output, sizes))
+    summary = Summary(compiled, output, form, files)
+    print(summary.to_json() if arguments.json else summary)
     return compiled
 
 
@@ -154,81 +149,3 @@ def _emitted(compiled: Compiled, form: str) -> bytes:
         case "mlir":
             return compiled.ir().encode()
     return compiled.data
-
-
-def _sizes(compiled: Compiled, files: dict[str, str]) -> dict[str, int]:
-    """For C, those of its static arrays. Its flash leaves out the code."""
-    if not files:
-        return {"sram": compiled.sram, "arena": compiled.arena, "flash": compiled.flash}
-    from rabbet.lowering.loops_to_c.manifest import MANIFEST, Manifest
-
-    manifest = msgspec.json.decode(files[MANIFEST], type=Manifest)
-    memory = manifest.memory
-    if compiled.target.cluster:
-        in_l2 = sum(memory.values()) - memory["fast"]
-        sizes = {"sram": memory["fast"], "arena": memory.get("arena", 0), "l1": memory["fast"], "l2": in_l2}
-        return sizes | manifest.elsewhere
-    sizes = {"sram": memory.get(compiled.target.budgeted, 0), "arena": memory.get("arena", 0)}
-    return sizes | {"flash": manifest.read_only_bytes, "stack": manifest.local_bytes}
-
-
-def _summary(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
-    target, on_cpu = compiled.target, _cpu_lines(compiled)
-    time = f"{compiled.milliseconds:.3f} ms at {target.clock_mhz:g} MHz"
-    lines = [f"Wrote {output} for {target.name}", *_memory_lines(target, sizes)]
-    if target.cluster:
-        ports = (op for op in compiled.module.walk() if isinstance(op, InputOp) and not op.port.data.state)
-        lines += [f"  Input   {op.port.data.name!r} is {dtype_of(type_of(op.buffer).tensor)}" for op in ports]
-    if target.accelerator:
-        lines.append(f"  Cycles  {compiled.cycles:,} on the NPU, {time} (estimated)")
-        lines.append(f"  Layers  {len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU")
-    lines += [
-        *on_cpu,
-        *(
-            f"  Inexact {layer!r} may be up to {steps} steps off"
-            for layer, steps in map(astuple, compiled.approximations)
-        ),
-    ]
-    if worst := min(compiled.quantization_errors, key=lambda error: error.signal_to_noise, default=None):
-        lines.append(f"  Noise   worst at {worst.layer!r}, {worst.signal_to_noise:.1f} dB under the signal")
-    return "\n".join(lines)
-
-
-def _cpu_lines(compiled: Compiled) -> list[str]:
-    """One for each of the model's layers, although a recurrent one can be hundreds of operators."""
-    layers: dict[str, list[CpuLayer]] = {}
-    for piece in compiled.cpu_layers:
-        layers.setdefault(piece.name, []).append(piece)
-    lines = []
-    for name, pieces in layers.items():
-        work = [piece for piece in pieces if piece.operator != "convert"] or pieces
-        operators = ", ".join(dict.fromkeys(piece.operator for piece in pieces))
-        lines.append(
-            f"    {name!r} ({operators}): {'; '.join(dict.fromkeys(piece.reason for piece in work))}"
-        )
-    return lines
-
-
-def _memory_lines(target: Target, sizes: dict[str, int]) -> list[str]:
-    budget = f" of {target.sram:,}" if target.sram else ""
-    if target.cluster and "l1" in sizes:
-        return [
-            f"  L1      {sizes['l1']:,}{budget} bytes, and {sizes['stacks']:,} for the cores' stacks",
-            f"  L2      {sizes['l2']:,} of {target.cluster.l2:,} bytes, with an arena of {sizes['arena']:,}",
-            *[f"  L3      {sizes['l3']:,} bytes"] * bool(sizes["l3"]),
-        ]
-    lines = [f"  SRAM    {sizes['sram']:,}{budget} bytes"]
-    if target.roles.fast:
-        lines.append(f"  Arena   {sizes['arena']:,} bytes in {target.roles.arena}")
-    lines.append(f"  Flash   {sizes['flash']:,} bytes{', and the code' * ('stack' in sizes)}")
-    if "stack" in sizes:
-        lines.append(f"  Stack   {sizes['stack']:,} bytes of local arrays on each core, and a layer's frame")
-    return lines
-
-
-def _as_json(compiled: Compiled, output: Path, sizes: dict[str, int]) -> str:
-    names = ["cycles", "milliseconds", "npu_layers", "cpu_layers"] if compiled.target.accelerator else []
-    facts = {"output": str(output), "target": compiled.target.name, **sizes} | {
-        name: getattr(compiled, name) for name in (*names, "approximations", "quantization_errors")
-    }
-    return msgspec.json.format(msgspec.json.encode(facts)).decode()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
 from pathlib import Path
 
 from rabbet.api.pareto import pareto
 from rabbet.tools.options.model import add_model_arguments, model_options
 from rabbet.tools.output.files import write_all
 from rabbet.tools.output.status import status_line
+from rabbet.tools.output.text import as_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def main(arguments: argparse.Namespace) -> int:
             files[path], row["schedule"] = point.schedule.to_json(), str(path)
         write_all(files, folder)
     if arguments.json:
-        print(json.dumps({"points": rows}, indent=2))
+        print(as_json({"points": rows}))
         return 0
     print(f"{'SRAM':>11} {'est. cycles':>13} {'slowdown':>9} {'flash':>11}")
     for row, point in zip(rows, points, strict=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,7 +24,7 @@ from rabbet.sim.traces.files import encode_trace
 from rabbet.targets.description import Target
 from rabbet.tools.output.files import clash, write_all, write_whole
 from rabbet.tools.output.status import status_line
-from rabbet.tools.output.text import printable
+from rabbet.tools.output.text import as_json, printable
 
 _SHOWN_VALUES = 12
 
@@ -35,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("artifact", type=Path, metavar="ARTIFACT", help="a .tflite from rabbet or Vela, or a folder of C")
     add("--input", type=Path, metavar="X.npz", help="inputs by name or position; a leading axis is a batch")
     add("--output", type=Path, metavar="Y.npz", help="where to write the outputs")
+    add("--real", action="store_true", help="quantise --input from real numbers, and dequantise --output")
     add("--check", type=Path, metavar="MODEL", help="compare with the original .tflite or .onnx")
     add("--target", help="the memory system and clock to estimate for (default: that of the layer map)")
     add(
@@ -74,21 +74,22 @@ def main(arguments: argparse.Namespace) -> int:
     program = build.program
     estimate = _estimate(program, build.target) if build.target else None
     with status_line():
-        result = run(
-            build, arguments.input, check=arguments.check, runs=arguments.runs, seed=arguments.seed or 0
-        )
+        result = _run(arguments, build)
         files = _files(arguments, build, result)
     write_all(files)
     facts = {"cpu_operators": program.cpu_operators, "estimate": estimate}
     return _report(arguments, program, result, facts, _summary(program, result.inferences, estimate))
 
 
+def _run(arguments: argparse.Namespace, artifact: Build | Folder) -> Result:
+    options = {"check": arguments.check, "runs": arguments.runs, "seed": arguments.seed or 0}
+    return run(artifact, arguments.input, real=arguments.real, **options)
+
+
 def _run_folder(arguments: argparse.Namespace) -> int:
     folder = Folder(arguments.artifact, arguments.on)
     with status_line():
-        result = run(
-            folder, arguments.input, check=arguments.check, runs=arguments.runs, seed=arguments.seed or 0
-        )
+        result = _run(arguments, folder)
     if arguments.output:
         write_whole(arguments.output, archive(folder.outputs, result.outputs))
     ran = _count(len(result.inferences), "inference")
@@ -116,7 +117,7 @@ def _report(
         "passed": result.passed,
     }
     lines = [*lines, *_findings(program, result.inferences, result.checks), *_origin(result)]
-    print(json.dumps(report, indent=2) if arguments.json else "\n".join(lines))
+    print(as_json(report) if arguments.json else "\n".join(lines))
     return int(result.passed is False)
 
 
@@ -223,7 +224,7 @@ def _verdict(entry: Comparison) -> str:
     if not entry.differing:
         values = f"{_count(entry.elements, 'value')}, {entry.distinct:,} distinct"
         return f"is bit-exact against {entry.reference} ({values})"
-    return (
-        f"{'passed' if entry.passed else 'FAILED'} against {entry.reference}: {entry.differing:,} of"
-        f" {_count(entry.elements, 'value')} differ, by up to {entry.largest:g} ({entry.tolerance:g} allowed)"
-    )
+    if entry.passed:
+        gap = f"the largest difference is {entry.largest / entry.tolerance:.0%} of what is allowed"
+        return f"passed against {entry.reference}: in {_count(entry.elements, 'value')}, {gap}"
+    return f"FAILED against {entry.reference}: {entry.extent()}"

@@ -31,7 +31,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def model_options(arguments: argparse.Namespace) -> ModelOptions:
     if not arguments.target and arguments.model.suffix.lower() != ".mlir":
-        arguments.usage_error("the following arguments are required: --target")
+        arguments.usage_error("the following arguments are required: --target (`rabbet targets` lists them)")
     if arguments.precision != "int8" and not arguments.calibrate:
         arguments.usage_error("--precision goes with --calibrate")
     return ModelOptions(

@@ -1,13 +1,22 @@
-"""Text for terminals and spreadsheets, in which a name from a user's file stays only a name."""
+"""Text for terminals, scripts and spreadsheets, in which a name from a user's file stays only a name."""
 
 from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+import msgspec
+
+JSON_FORMAT = 1
+"""The version of what `--json` prints. New keys do not change it."""
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_json(facts: Mapping[str, object]) -> str:
+    return json.dumps({"format": JSON_FORMAT, **msgspec.to_builtins(facts)}, indent=2)
 
 
 def printable(text: str, kept: str = "") -> str:

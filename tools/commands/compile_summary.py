@@ -1,0 +1,132 @@
+"""What `rabbet compile` prints: what the firmware must provide, and what the model will cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+import msgspec
+
+from rabbet.api.compiling import Compiled, CpuLayer
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import quantization_of, shape_of
+from rabbet.dialects.record import Record
+from rabbet.frontend.tflite import read_model
+from rabbet.tools.output.text import as_json, printable
+
+
+class End(Record, frozen=True):
+    """An input or an output. A code stands for `scale * (code - zero_point)`."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+    def __str__(self) -> str:
+        text = f"{self.name!r} {self.dtype} {list(self.shape)}"
+        if (self.scales, self.zero_points) == ((1,), (0,)):
+            return text
+        scales, zeros = (" ".join(f"{n:.9g}" for n in numbers) for numbers in (self.scales, self.zero_points))
+        return f"{text}, scale {scales}, zero point {zeros}"
+
+
+class Summary:
+    def __init__(self, compiled: Compiled, output: Path, form: str, files: dict[str, str]) -> None:
+        """`files` are those of a folder of C."""
+        self.compiled, self.output, self.target = compiled, output, compiled.target
+        self.sizes = _sizes(compiled, files)
+        self.inputs, self.outputs = _ends(compiled, InputOp), _ends(compiled, OutputOp)
+        operators = read_model(compiled.data).operators if form == "tflite" else []
+        self.resolver = list(dict.fromkeys(op.custom_code or op.builtin for op in operators))
+
+    def to_json(self) -> str:
+        names = ["cycles", "milliseconds", "npu_layers", "cpu_layers"] if self.target.accelerator else []
+        facts = {"output": str(self.output), "target": self.target.name, **self.sizes}
+        ends = {"inputs": self.inputs, "outputs": self.outputs, "resolver": self.resolver}
+        others = {
+            name: getattr(self.compiled, name) for name in (*names, "approximations", "quantization_errors")
+        }
+        return as_json(facts | ends | others)
+
+    def __str__(self) -> str:
+        lines = (f"  {title:<8}{text}" if title else f"    {text}" for title, text in self._lines())
+        return "\n".join([f"Wrote {self.output} for {self.target.name}", *lines])
+
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        compiled, on_cpu = self.compiled, _cpu_lines(self.compiled)
+        yield from self._memory_lines()
+        if self.target.accelerator:
+            time = f"{compiled.milliseconds:.3f} ms at {self.target.clock_mhz:g} MHz"
+            yield "Cycles", f"{compiled.cycles:,} on the NPU, {time} (estimated)"
+            yield "Layers", f"{len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU"
+        yield from (("", line) for line in on_cpu)
+        yield from (("Input", str(end)) for end in self.inputs)
+        yield from (("Output", str(end)) for end in self.outputs)
+        if self.resolver:
+            yield "Needs", f"{printable(', '.join(self.resolver))} in the op resolver"
+        for layer, steps in map(astuple, compiled.approximations):
+            yield "Inexact", f"{layer!r} may be up to {steps} steps off"
+        if errors := compiled.quantization_errors:
+            last, worst = errors[-1], min(errors, key=lambda error: error.signal_to_noise)
+            noise = f"{last.signal_to_noise:.1f} dB under the signal at the end"
+            yield "Noise", f"{noise}; worst at {worst.layer!r}, {worst.signal_to_noise:.1f} dB"
+
+    def _memory_lines(self) -> Iterator[tuple[str, str]]:
+        target, sizes = self.target, self.sizes
+        budget = f" of {target.sram:,}" if target.sram else ""
+        if target.cluster and "l1" in sizes:
+            yield "L1", f"{sizes['l1']:,}{budget} bytes, and {sizes['stacks']:,} for the cores' stacks"
+            yield "L2", f"{sizes['l2']:,} of {target.cluster.l2:,} bytes, with an arena of {sizes['arena']:,}"
+            if sizes["l3"]:
+                yield "L3", f"{sizes['l3']:,} bytes"
+            return
+        yield "SRAM", f"{sizes['sram']:,}{budget} bytes"
+        if target.roles.fast:
+            yield "Arena", f"{sizes['arena']:,} bytes in {target.roles.arena}"
+        yield "Flash", f"{sizes['flash']:,} bytes{', and the code' * ('stack' in sizes)}"
+        if sizes.get("stack"):
+            yield "Stack", f"{sizes['stack']:,} bytes of local arrays, and a layer's frame"
+
+
+def _ends(compiled: Compiled, kind: type[PortOp]) -> list[End]:
+    ends = []
+    for op in functions(compiled.module)[0].body.ops:
+        if isinstance(op, kind) and not op.port.data.state:
+            q = quantization_of(tensor := type_of(op.buffer).tensor)
+            ends.append(End(op.port.data.name, str(q.storage), shape_of(tensor), q.scales, q.zero_points))
+    return ends
+
+
+def _sizes(compiled: Compiled, files: dict[str, str]) -> dict[str, int]:
+    """For C, those of its static arrays. Its flash leaves out the code."""
+    if not files:
+        return {"sram": compiled.sram, "arena": compiled.arena, "flash": compiled.flash}
+    from rabbet.lowering.loops_to_c.manifest import MANIFEST, Manifest
+
+    manifest = msgspec.json.decode(files[MANIFEST], type=Manifest)
+    memory = manifest.memory
+    if compiled.target.cluster:
+        in_l2 = sum(memory.values()) - memory["fast"]
+        sizes = {"sram": memory["fast"], "arena": memory.get("arena", 0), "l1": memory["fast"], "l2": in_l2}
+        return sizes | manifest.elsewhere
+    sizes = {"sram": memory.get(compiled.target.budgeted, 0), "arena": memory.get("arena", 0)}
+    return sizes | {"flash": manifest.read_only_bytes, "stack": manifest.local_bytes}
+
+
+def _cpu_lines(compiled: Compiled) -> list[str]:
+    """One for each of the model's layers, although a recurrent one can be hundreds of operators."""
+    layers: dict[str, list[CpuLayer]] = {}
+    for piece in compiled.cpu_layers:
+        layers.setdefault(piece.name, []).append(piece)
+    lines = []
+    for name, pieces in layers.items():
+        work = [piece for piece in pieces if piece.operator != "convert"] or pieces
+        operators = ", ".join(dict.fromkeys(piece.operator for piece in pieces))
+        lines.append(f"{name!r} ({operators}): {'; '.join(dict.fromkeys(piece.reason for piece in work))}")
+    return lines
