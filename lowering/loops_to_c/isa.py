@@ -16,15 +16,19 @@ class Isa:
     """Templates under `targets/c/templates` that join the output. The kernels include the first."""
     vector_hint: ClassVar[str] = "VECTOR_LOOP"
     """Stands before a vector loop that is written as a plain one."""
+    copy: ClassVar[str] = "memcpy"
+    fill: ClassVar[str] = "memset"
+    slack: ClassVar[int] = 0
+    """How far a vector may be read beyond the end of a local array of bytes."""
 
     def vector_loop(self, loop: ForOp, writer: Writer) -> bool:
         """Writes a loop in some better way and returns True, or writes nothing."""
         if (run := byte_run(loop, writer.scope)) is None:
             return False
         if isinstance(run.source, Load):
-            function, source = "memcpy", writer.address(run.source)
+            function, source = self.copy, writer.address(run.source)
         else:
-            function, source = "memset", writer.text(run.source)
+            function, source = self.fill, writer.text(run.source)
         writer.line(f"{function}({writer.address(run.target)}, {source}, {writer.text(run.size)});")
         return True
 

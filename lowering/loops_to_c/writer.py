@@ -126,7 +126,8 @@ class Writer(Speller):
         if op.values is not None and array.name in self._used:
             self.table(f"{type} {array.name}[{array.size}] ALIGNED", array_of(op.values))
         elif array.place == Place.LOCAL:
-            self.line(f"{type} {array.name}{'' if _is_scalar(array) else f'[{array.size}] ALIGNED'};")
+            size = array.size + (self.isa.slack if array.type == "i8" else 0)
+            self.line(f"{type} {array.name}{'' if _is_scalar(array) else f'[{size}] ALIGNED'};")
 
     def table(self, declarator: str, values: Array) -> None:
         rows = initializer(values, self._depth + 1)

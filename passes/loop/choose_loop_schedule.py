@@ -35,6 +35,7 @@ from rabbet.passes.loop.steps.ordering import is_contiguous
 from rabbet.targets.description import Processor, target_of
 
 MOST_UNROLLED_TAPS = 25
+MOST_PLANE_TAPS = 81
 MOST_SUMS = 64
 """Of one pixel, that wait in memory to be rescaled together."""
 
@@ -76,7 +77,9 @@ class _Chooser:
             case Family.DOTS:
                 return self._dots()
             case Family.LANES:
-                return self._window() if self._is_small_window() else self._lanes()
+                if self._is_window(MOST_PLANE_TAPS) and self._suits_planes():
+                    return self._planes()
+                return self._window() if self._is_window(MOST_UNROLLED_TAPS) else self._lanes()
             case Family.MAP:
                 return self._map()
             case Family.ROWS:
@@ -114,47 +117,53 @@ class _Chooser:
     def _dots(self) -> Steps:
         """Blocks of pixels by channels in registers, with the window of each pixel laid out in a row."""
         cpu, count = self.cpu, self.count
-        (pixels, channels), depth = cpu.dot_block, count["c"]
-        taps = count["ky"] * count["kx"]
-        is_grouped = self._is_grouped()
-        widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
-        patch = taps * count["k"] * (2 if widens else self._bytes("input"))
-        block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
-        sums = (min(depth, block) + channels) * self._bytes("sum")
-        copies = (taps > 1 or self.is_padded or widens) and not is_grouped and patch + sums <= cpu.stack_bytes
-        if copies:
-            pixels = min(pixels, cpu.stack_bytes // (patch + sums))
-        elif self.is_padded:
-            pixels = 1  # so that one test for padding serves the whole block
+        channels, depth = cpu.dot_block[1], count["c"]
+        block, pixels, patch = self._dot_buffers()
 
-        outer = {"y": count["y"]}
-        row, length = "x", count["x"]
+        outer, row, length = {"y": count["y"]}, "x", count["x"]
         if is_contiguous(self.loops["y"]) or (cpu.cores > 1 and self._busy(count["y"]) < cpu.cores):
             yield Fuse(loop="y")
             outer, row, length = {}, "y", count["y"] * count["x"]
-        pixels = max(min(pixels, length // cpu.cores), 1)
+        pixels = max(min(pixels, length if outer else length // cpu.cores), 1)
         outer[row] = length // pixels
         shares_channels = self._busy(ceil_div(depth, channels)) > 1.3 * max(map(self._busy, outer.values()))
-        block = channels if shares_channels else block
         yield Split(loop=row, inner="pixel", by=pixels)
         if not shares_channels:
             yield from self._bind(**outer)
-        if copies:
-            yield CacheRead(loop="pixel", array="input", into="patch", type="i16" if widens else None)
+        if patch:
+            yield patch
+
         along = "k"
         for name in ("kx", "ky"):
-            if not copies and not is_contiguous(self.loops[name]):
+            if not patch and not is_contiguous(self.loops[name]):
                 break
             yield Fuse(loop=name)
             along = name
-
-        yield Split(loop="c", inner="channel", by=block)
+        yield Split(loop="c", inner="channel", by=channels if shares_channels else block)
         if shares_channels:
             yield Reorder(loop="pixel", inside="c", writing="output")
             yield Bind(loop="c")
+        yield from self._in_registers(along)
+
+    def _dot_buffers(self) -> tuple[int, int, CacheRead | None]:
+        """The channels and the pixels whose sums fit the stack, and the copy of a window if it needs one."""
+        cpu, count = self.cpu, self.count
+        (pixels, channels), depth = cpu.dot_block, count["c"]
+        taps = count["ky"] * count["kx"]
+        widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
+        patch = taps * count["k"] * (2 if widens else self._bytes("input"))
+        block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
+        room = cpu.stack_bytes // (patch + (min(depth, block) + channels) * self._bytes("sum"))
+        if (taps > 1 or self.is_padded or widens) and room and not self._is_grouped():
+            copy = CacheRead(loop="pixel", array="input", into="patch", type="i16" if widens else None)
+            return block, min(pixels, room), copy
+        return block, 1 if self.is_padded else pixels, None  # one test for padding then serves a whole block
+
+    def _in_registers(self, along: str) -> Steps:
+        """Sums a few filters by a few pixels at once, and rescales a whole block of channels afterwards."""
         yield Distribute(loop="channel", at=self._first_after_sum())
         yield CacheWrite(loop="channel", writing="sum", array="sum", into="dot")
-        yield Split(loop="channel", writing="dot", inner="filter", by=channels)
+        yield Split(loop="channel", writing="dot", inner="filter", by=self.cpu.dot_block[1])
         yield Reorder(loop="filter", inside=along)
         yield Reorder(loop="pixel", inside=along, writing="dot")
         yield Vectorize(loop=along)
@@ -179,29 +188,44 @@ class _Chooser:
         assert later is not None
         return writes(later).pop()
 
-    def _is_small_window(self) -> bool:
+    def _is_window(self, most_taps: int) -> bool:
         """A window of few taps on each channel alone."""
         taps, elements = self.count["ky"] * self.count["kx"], self._inputs()
         if len(elements) != 1 or len(elements[0].indices) != 4 or self.count["k"] > 1 or self.is_guarded:
             return False
         _, row, column, channel = elements[0].indices
         slides = row.step("kx") == column.step("ky") == 0 and (channel.step("c") == 1 or self.count["c"] == 1)
-        return slides and 1 < taps <= MOST_UNROLLED_TAPS and self.scope.arrays["sum"].type != "i64"
+        return slides and 1 < taps <= most_taps and self.scope.arrays["sum"].type != "i64"
 
-    def _window(self) -> Steps:
-        """Channels in lanes and taps unrolled, on copied blocks of the input that include the padding."""
-        count = self.count
-        rows, columns, depth = self._window_block()
+    def _suits_planes(self) -> bool:
+        """Whether a vector holds only one sum, but could add up a row of the window at once."""
+        arrays, column = self.scope.arrays, self._inputs()[0].indices[2]
+        are_bytes = "weights" in arrays and arrays["input"].type == arrays["weights"].type == "i8"
+        has_rows = self.count["kx"] > 2 and column.step("kx") == 1
+        return self.has_intrinsics and self.cpu.vector_bytes <= self._bytes("sum") and are_bytes and has_rows
+
+    def _planes(self) -> Steps:
+        """One channel at a time, copied so that the taps of each row lie together."""
+        yield from self._blocks(*self._window_block(1))
+        yield CacheRead(loop="c", array="input", into="patch")
+        yield CacheRead(loop="c", array="weights", into="taps")
+        yield Vectorize(loop="kx")
+        yield Unroll(loop="ky")
+
+    def _blocks(self, rows: int, columns: int, depth: int) -> Steps:
+        """The loops `y`, `x` and `c` count blocks, and `row`, `column` and `channel` run inside them."""
         yield Split(loop="y", inner="row", by=rows, clip=True)
         yield Split(loop="x", inner="column", by=columns, clip=True)
         yield Split(loop="c", inner="channel", by=depth)
         yield Reorder(loop="column", inside="c")
         yield Reorder(loop="row", inside="c")
-        blocks = {
-            name: ceil_div(count[name], size)
-            for name, size in zip("yxc", (rows, columns, depth), strict=True)
-        }
-        yield from self._bind(**blocks)
+        sizes = {"y": rows, "x": columns, "c": depth}
+        yield from self._bind(**{name: ceil_div(self.count[name], size) for name, size in sizes.items()})
+
+    def _window(self) -> Steps:
+        """Channels in lanes and taps unrolled, on copied blocks of the input that include the padding."""
+        rows, columns, depth = self._window_block(min(self.count["c"], self.cpu.vector_bytes))
+        yield from self._blocks(rows, columns, depth)
         if self.is_padded or self.scope.arrays["input"].wraps:
             yield CacheRead(loop="c", array="input", into="patch")
         pixels = min(range(1, self.cpu.window_pixels + 1), key=lambda size: columns // size + columns % size)
@@ -213,10 +237,9 @@ class _Chooser:
         yield Vectorize(loop="channel")
         yield from (Unroll(loop=name) for name in ("pixel", "k", "kx", "ky")[pixels == 1 :])
 
-    def _window_block(self) -> tuple[int, int, int]:
+    def _window_block(self, depth: int) -> tuple[int, int, int]:
         """The rows, columns and channels that fit the stack, copy least and keep the cores busy."""
         (element,), count = self._inputs(), self.count
-        depth = min(count["c"], self.cpu.vector_bytes)
 
         def extent(axis: int, size: int) -> int:
             at, (own, tap) = element.indices[axis], (("y", "ky"), ("x", "kx"))[axis - 1]

@@ -17,12 +17,15 @@ from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.types import Array, bytes_of, dtype_of, is_float, shape_of
+from rabbet.dialects.npu.weighted import ConvOp
 from rabbet.targets.c.filters import Filters
 from rabbet.targets.description import Target
 from rabbet.targets.model import Blob, Prices, Storages, Work
 
 LANE_SLOWDOWN = 4
 """Sums in 32-bit lanes take this much longer than dot products of bytes."""
+WINDOW_COPY = 2
+"""Copying a window takes about as long as computing this many channels from it."""
 
 
 class CLayer:
@@ -60,6 +63,12 @@ class CLayer:
             return shape_of(self.op.lhs)[-1]
         return math.prod(shape_of(self.op.operands[0])) // math.prod(self.body.shape)
 
+    @cached_property
+    def _window_cycles(self) -> float:
+        """To lay out one pixel's window in a row, which every slice of channels does again."""
+        copies = isinstance(self.op, ConvOp) and self.op.window.data.size != (1, 1)
+        return WINDOW_COPY * self.terms / self.target.cpu.macs_per_cycle if copies else 0
+
     def accepts_bricks(self, port: int) -> bool:
         return False
 
@@ -77,7 +86,8 @@ class CLayer:
         each = self.terms * slowdown / cpu.macs_per_cycle + 1 / cpu.elements_per_cycle
         # The cores share out whole pixels or blocks of channels, so a small tile leaves some idle.
         shares = np.maximum(tiles[:, 0] * tiles[:, 1], ceil_div(tiles[:, 2], cpu.dot_block[1]))
-        cycles: Array = cpu.call_cycles + elements * each * round_up(shares, cpu.cores) / shares
+        work = elements * each + tiles[:, 0] * tiles[:, 1] * self._window_cycles
+        cycles: Array = cpu.call_cycles + work * round_up(shares, cpu.cores) / shares
         return cycles
 
     def prices(self, tiles: Array, storages: Storages, weights: Sequence[Memory]) -> list[Prices]:

@@ -146,6 +146,33 @@ def test_the_packed_dot_product_gives_the_same_in_fewer_instructions(tmp_path):
     assert packed.counters["instructions"] < 0.6 * plain.counters["instructions"]
 
 
+@needs_rv32
+def test_depthwise_windows_of_any_width_take_packed_rows(tmp_path):
+    net = IntegerNet(3)
+    x = net.input((1, 6, 25, 22), "int8")
+    for size, stride in (3, 1), (5, 2), (6, 1), (7, 1), (3, 2):
+        x = net.requantize(net.conv(x, 6, size, stride, depthwise=True), signed=True)
+    result = rabbet.compile(net.model(x), "gap9", input_type="int8", sram=2500)
+    kernels = result.c_files()["model.c"].split("LAYER ")
+    assert all("dot_bytes" in kernel for kernel in kernels if kernel.startswith("depthwise"))
+    assert_exact(built(result, tmp_path, "xpulp"), net, x)
+
+
+@needs_rv32
+def test_slices_of_channels_add_few_instructions(tmp_path):
+    """Each slice copies every window again."""
+    net = IntegerNet(4)
+    output = net.requantize(net.conv(net.input((1, 64, 8, 8), "int8"), 16), signed=True)
+    counts = []
+    for l1 in 64000, 9000:
+        folder = built(
+            rabbet.compile(net.model(output), "gap9", input_type="int8", sram=l1), tmp_path, "xpulp"
+        )
+        folder.run(net.feeds("int8"))
+        counts.append(folder.counters["instructions"])
+    assert counts[0] < counts[1] < 1.3 * counts[0]
+
+
 def test_the_command_line_compiles_and_counts(tmp_path, capsys):
     net, output = small_cnn()
     (model := tmp_path / "network.onnx").write_bytes(net.model(output))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast, get_args
 
 import numpy as np
@@ -17,6 +18,7 @@ from rabbet.dialects.loop.expressions import (
     Index,
     Load,
     apply,
+    index,
     load,
     loads,
     variable,
@@ -73,6 +75,68 @@ def _only_access(loop: ForOp, array: str, into: str) -> tuple[Load, Scope]:
     return elements[0], scope
 
 
+class _Box:
+    """What an iteration reads of an array, and the local array that is to hold it row-major."""
+
+    def __init__(self, loop: ForOp, element: Load, scope: Scope, into: str) -> None:
+        counts: dict[str, Index] = {}
+        for inner in loops_in(loop)[1:]:
+            if accesses(inner, element.array):
+                same = counts.setdefault(inner.variable.data, inner.count) == inner.count
+                check(same, "its loops have tails")
+        self.source, self.scope, self.into = scope.arrays[element.array], scope, into
+        self.axes = [_axis(at, counts, element.array) for at in element.indices]
+        self.sizes = [scope.range(axis.length)[1] for axis in self.axes]
+
+    def cached(self, position: Sequence[Index]) -> Load:
+        offsets = (at * math.prod(self.sizes[axis + 1 :]) for axis, at in enumerate(position))
+        return load(self.into, sum(offsets, cast(Expr, ZERO)))
+
+    def original(self, position: Sequence[Index]) -> Load:
+        indices = (axis.first.plus(at, axis.step) for axis, at in zip(self.axes, position, strict=True))
+        return Load(self.source.name, tuple(indices))
+
+    def copy(self, fill: Expr | None) -> list[Operation]:
+        """The statements that fill the local array."""
+        if fill is None:
+            return [self._nest(self.original)]
+        if self._is_one_channel():
+            name = f"{self.into}_at"
+            clear = ForOp(name, math.prod(self.sizes), [StoreOp(load(self.into, variable(name)), fill)])
+            return [clear, self._nest(self.original, clipped=True)]
+        tested = self._nest(lambda position: apply("padded", self.original(position), fill))
+        if any(size > full for size, full in zip(self.sizes, self.source.shape, strict=True)):
+            return [tested]
+        # Most boxes touch no padding, and are copied in longer runs without tests.
+        corners = [ZERO] * len(self.axes), [axis.length.plus(-1) for axis in self.axes]
+        return [
+            IfOp(self.scope.is_inside(*map(self.original, corners)), [self._nest(self.original)], [tested])
+        ]
+
+    def _is_one_channel(self) -> bool:
+        """Then there are no runs for a test to serve, and it is cheaper to fill the whole box first."""
+        is_dense = len(self.axes) == len(self.source.shape) and all(axis.step == 1 for axis in self.axes)
+        return is_dense and self.sizes[-1] == 1 < self.source.shape[-1]
+
+    def _nest(self, value: Callable[[Sequence[Index]], Expr], clipped: bool = False) -> ForOp:
+        """Loops over the box, or if `clipped` over the part of it that lies inside the array."""
+        position, counts = list[Index](), dict[str, Index]()
+        for number, (axis, size) in enumerate(zip(self.axes, self.source.shape, strict=True)):
+            start, stop = ZERO, axis.length
+            if clipped and self.scope.range(axis.first)[0] < 0:
+                start = index(apply("max", -axis.first, 0))
+            if clipped and self.scope.range(axis.first.plus(axis.length))[1] > size:
+                stop = index(apply("min", size - axis.first, stop))
+            count, name = stop.plus(start, -1), f"{self.into}{number}"
+            may_miss = clipped and self.scope.range(count)[0] < 0  # a box can lie wholly in the padding
+            counts[name] = index(apply("max", count, 0)) if may_miss else count
+            position.append(start if counts[name] == ONE else start.plus(variable(name)))
+        nest: Operation = StoreOp(self.cached(position), value(position))
+        for name, count in reversed(counts.items()):
+            nest = ForOp(name, count, [nest])
+        return cast(ForOp, nest)
+
+
 @apply_step.register
 def cache_read(step: CacheRead, loop: ForOp) -> None:
     """For a convolution's pixel, the copy is the row of im2col."""
@@ -82,50 +146,21 @@ def cache_read(step: CacheRead, loop: ForOp) -> None:
     type = cast(Type, step.type or source.type)
     holds = type in get_args(Type) and np.can_cast(dtype_named(source.type), dtype_named(type))
     check(holds and (type[0] == "f") == (source.type[0] == "f"), f"{type} cannot stand for {source.type}")
-    counts: dict[str, Index] = {}
-    for inner in loops_in(loop)[1:]:
-        if accesses(inner, step.array):
-            check(counts.setdefault(inner.variable.data, inner.count) == inner.count, "its loops have tails")
     fills = {found.arguments[1] for found in padded_loads(loop) if found.arguments[0] == element}
     check(len(fills) <= 1 and not any(map(loads, fills)), f"it pads {step.array} with more than one constant")
-    axes = [_axis(at, counts, step.array) for at in element.indices]
-    sizes = [scope.range(axis.length)[1] for axis in axes]
-
-    def cached(indices: list[Index]) -> Load:
-        return load(
-            step.into, sum((at * math.prod(sizes[a + 1 :]) for a, at in enumerate(indices)), cast(Expr, ZERO))
-        )
-
-    def copy(fill: Expr | None) -> ForOp:
-        names = [f"{step.into}{axis}" for axis in range(len(axes))]
-        own = [ZERO if axis.length == ONE else variable(name) for name, axis in zip(names, axes, strict=True)]
-        value = Load(
-            step.array, tuple(axis.first.plus(at, axis.step) for axis, at in zip(axes, own, strict=True))
-        )
-        nest: Operation = StoreOp(cached(own), value if fill is None else apply("padded", value, fill))
-        for name, axis in reversed(list(zip(names, axes, strict=True))):
-            nest = ForOp(name, axis.length, [nest])
-        return cast(ForOp, nest)
+    box = _Box(loop, element, scope, step.into)
+    local = box.cached([axis.within for axis in box.axes])
 
     def redirected(expr: Expr) -> Expr:
-        if is_padded(expr) and expr.arguments[0] == local:
-            return local
-        return local if expr == element else expr
+        return local if expr == element or (is_padded(expr) and expr.arguments[0] == local) else expr
 
-    local, fill = cached([axis.within for axis in axes]), next(iter(fills), None)
     rewrite(loop.body.ops, {}, redirected)
-    copier: Operation = copy(fill)
-    if fill is not None and all(size <= full for size, full in zip(sizes, source.shape, strict=True)):
-        # Most boxes touch no padding, and are copied in longer runs without tests.
-        first = Load(step.array, tuple(axis.first for axis in axes))
-        last = Load(step.array, tuple(axis.first.plus(axis.length.plus(-1), axis.step) for axis in axes))
-        copier = IfOp(scope.is_inside(first, last), [copy(None)], [copier])
-    array = ArrayOp(Declared(step.into, type, (math.prod(sizes),)))
-    Rewriter.insert_op([array, copier], InsertPoint.at_start(loop.body.block))
-    for nest in (
-        [copier] if isinstance(copier, ForOp) else [region.block.first_op for region in copier.regions]
-    ):
-        _lengthen_runs(cast(ForOp, nest))
+    copy = box.copy(next(iter(fills), None))
+    array = ArrayOp(Declared(step.into, type, (math.prod(box.sizes),)))
+    Rewriter.insert_op([array, *copy], InsertPoint.at_start(loop.body.block))
+    for op in copy:
+        for nest in [op] if isinstance(op, ForOp) else [region.block.first_op for region in op.regions]:
+            _lengthen_runs(cast(ForOp, nest))
 
 
 def _lengthen_runs(nest: ForOp) -> None:

@@ -37,6 +37,25 @@ loop.kernel @k schedule<steps = [<do = cache_read, loop = x, array = a, into = p
 
 // -----
 
+// One channel has no runs, so its box is filled first, and then what lies inside is copied.
+// CHECK: <"p[p_at]"> = <"-5">
+// CHECK: "p0" in <"4">
+// CHECK-NEXT: <"p[p0 + 1]"> = <"a[p0, c]">
+// CHECK: <"b[x, c]"> = <"b[x, c] + p[k + x]">
+loop.kernel @k schedule<steps = [<do = cache_read, loop = c, array = a, into = p>]> {
+  loop.array <name = a, type = i8, shape = [4, 2], place = input>
+  loop.array <name = b, type = i8, shape = [4, 2], place = output>
+  loop.for "c" in <"2"> {
+    loop.for "x" in <"4"> {
+      loop.for "k" in <"3"> {
+        loop.store <"b[x, c]"> = <"b[x, c] + padded(a[x + k - 1, c], -5)">
+      }
+    }
+  }
+}
+
+// -----
+
 // CHECK: <name = r, type = i8>
 // CHECK-NEXT: <"r[0]"> = <"b[x]">
 // CHECK-NEXT: "k" in <"3">
@@ -56,6 +75,25 @@ loop.kernel @k schedule<steps = [<do = cache_write, loop = x, array = b, into = 
 // -----
 
 // An element that is overwritten first is not fetched.
+// One channel has no runs, so its box is filled first, and then what lies inside is copied.
+// CHECK: <"p[p_at]"> = <"-5">
+// CHECK: "p0" in <"4">
+// CHECK-NEXT: <"p[p0 + 1]"> = <"a[p0, c]">
+// CHECK: <"b[x, c]"> = <"b[x, c] + p[k + x]">
+loop.kernel @k schedule<steps = [<do = cache_read, loop = c, array = a, into = p>]> {
+  loop.array <name = a, type = i8, shape = [4, 2], place = input>
+  loop.array <name = b, type = i8, shape = [4, 2], place = output>
+  loop.for "c" in <"2"> {
+    loop.for "x" in <"4"> {
+      loop.for "k" in <"3"> {
+        loop.store <"b[x, c]"> = <"b[x, c] + padded(a[x + k - 1, c], -5)">
+      }
+    }
+  }
+}
+
+// -----
+
 // CHECK: <name = r, type = i8>
 // CHECK-NEXT: <"r[0]"> = <"a[x]">
 // CHECK-NEXT: <"b[x]"> = <"r[0]">
