@@ -9,7 +9,7 @@ import numpy as np
 from rabbet.dialects.loop.expressions import ZERO, Expr, Index, apply, expression
 from rabbet.dialects.loop.ops import Family
 from rabbet.dialects.npu.arithmetic import code_range, largest_distance
-from rabbet.dialects.npu.base import NpuOp, layer_name
+from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.elementwise import (
     AddOp,
     AligningOp,
@@ -25,8 +25,7 @@ from rabbet.dialects.npu.integer import LeadingZerosOp, ShiftLeftOp, ShiftOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.real import DivideOp, PowerOp, RoundOp, Toward
 from rabbet.dialects.npu.types import Quantization, is_float, quantization_of, shape_of
-from rabbet.errors import RabbetError
-from rabbet.lowering.mem_to_loops.nest import Nest, build
+from rabbet.lowering.mem_to_loops.nest import Nest, build, no_kernel
 from rabbet.lowering.mem_to_loops.outputs import Bounded, as_code, clamp, clamp_codes, finish, scaled, widened
 
 
@@ -40,7 +39,7 @@ def _elementwise(op: ElementwiseOp, nest: Nest) -> Family:
 @singledispatch
 def element(op: NpuOp, nest: Nest) -> Expr:
     """The element of the result that the nest is at."""
-    raise RabbetError(f"{op.name} has no C kernel", layer_name(op))
+    raise no_kernel(op)
 
 
 def _broadcast(nest: Nest, operand: int) -> list[Index]:

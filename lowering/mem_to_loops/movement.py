@@ -10,26 +10,33 @@ import numpy as np
 from rabbet.dialects.loop.expressions import Expr, Index, apply, index
 from rabbet.dialects.loop.ops import Family
 from rabbet.dialects.npu.arithmetic import largest_distance
-from rabbet.dialects.npu.base import NpuOp
-from rabbet.dialects.npu.movement import ConcatOp, DepthToSpaceOp, PadOp, ResizeOp, SliceOp, TransposeOp
+from rabbet.dialects.npu.movement import (
+    ConcatOp,
+    DepthToSpaceOp,
+    MoveOp,
+    PadOp,
+    ResizeOp,
+    SliceOp,
+    TransposeOp,
+)
 from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.sampling import UNIT, Sampling
 from rabbet.dialects.npu.types import dtype_of, is_float, quantization_of, shape_of
-from rabbet.lowering.mem_to_loops.nest import Nest, build
+from rabbet.lowering.mem_to_loops.nest import Nest, build, no_kernel
 from rabbet.lowering.mem_to_loops.outputs import widened
 
 
 @build.register
-def _move(op: TransposeOp | SliceOp | PadOp | DepthToSpaceOp | ResizeOp, nest: Nest) -> Family:
+def _move(op: MoveOp, nest: Nest) -> Family:
     with nest.tile() as at:
         nest.write(_moved(op, nest, at))
     return Family.MAP
 
 
 @singledispatch
-def _moved(op: NpuOp, nest: Nest, at: list[Index]) -> Expr:
+def _moved(op: MoveOp, nest: Nest, at: list[Index]) -> Expr:
     """The element of the result at some indices."""
-    raise NotImplementedError
+    raise no_kernel(op)
 
 
 @_moved.register

@@ -43,8 +43,12 @@ Span = tuple[Index, Index]
 @singledispatch
 def build(op: NpuOp, nest: Nest) -> Family:
     """Adds the statements that compute a tile of an operator. Each operator registers its own."""
+    raise no_kernel(op)
+
+
+def no_kernel(op: NpuOp) -> RabbetError:
     title = op.foreign.data.title if isinstance(op, OpaqueOp) else op.name
-    raise RabbetError(f"{title} has no C kernel; end the model before it with --cut", layer_name(op))
+    return RabbetError(f"{title} has no C kernel; end the model before it with --cut", layer_name(op))
 
 
 class Nest:
