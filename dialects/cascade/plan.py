@@ -49,6 +49,8 @@ class Loop(Record, frozen=True):
 
 
 class Plan(Record, frozen=True):
+    """How one layer is tiled, fused and fed."""
+
     tile: tuple[int, ...]
     """The most that the layer computes at once, along each axis of its result."""
     block: tuple[int, ...] = ()

@@ -28,6 +28,8 @@ from rabbet.dialects.verifying import require
 
 @irdl_attr_definition
 class TokenType(ParametrizedAttribute, TypeAttribute):
+    """Stands for a copy in flight."""
+
     name = "dma.token"
 
 

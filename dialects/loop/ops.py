@@ -34,6 +34,8 @@ from rabbet.dialects.verifying import require
 
 @irdl_attr_definition
 class ExprAttr(Data[Expr]):
+    """An expression of variables and elements of arrays, as text."""
+
     name = "loop.expr"
 
     @classmethod

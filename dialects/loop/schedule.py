@@ -75,6 +75,8 @@ AnyStep = Split | Fuse | Reorder | Distribute | CacheRead | CacheWrite | Bind | 
 
 
 class Schedule(Record, frozen=True):
+    """The steps that turn a plain nest into a fast one, in order."""
+
     steps: tuple[AnyStep, ...] = ()
 
 

@@ -22,6 +22,8 @@ ALIGNMENT = 16
 
 
 class Storage(Record, frozen=True):
+    """Where a buffer lies, and how it holds its tensor."""
+
     memory: Memory = Memory.ARENA
     layout: Layout = Layout.NHWC
     ring: tuple[int, ...] = ()

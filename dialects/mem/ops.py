@@ -208,6 +208,8 @@ class OutputOp(PortOp):
 
 @irdl_attr_definition
 class LayerType(ParametrizedAttribute, TypeAttribute):
+    """What `mem.define` gives, for tiles to refer to."""
+
     name = "mem.layer"
 
 
@@ -225,6 +227,8 @@ class DefineOp(LayerDefinition):
 
 
 class Tile(Record, frozen=True):
+    """The box that one step computes or copies."""
+
     box: Box
     fresh: bool = False
     """Nothing that the destination held before is needed again."""

@@ -18,6 +18,8 @@ from rabbet.dialects.verifying import require
 
 
 class Pool(Record, frozen=True):
+    """A memory, and how many of its bytes may be used."""
+
     memory: Memory
     size: int
 

@@ -44,6 +44,8 @@ class Curve(StrEnum):
 
 
 class Activation(Record, frozen=True):
+    """The function of `npu.activate`."""
+
     curve: Curve
     alpha: float = 0.0
     """The slope of `leaky_relu` below zero."""

@@ -63,6 +63,8 @@ class Toward(StrEnum):
 
 
 class Direction(Record, frozen=True):
+    """Which way `npu.round` goes."""
+
     toward: Toward
 
 

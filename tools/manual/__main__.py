@@ -5,14 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 from rabbet.tools.exits import exit_status
-from rabbet.tools.manual import operators
+from rabbet.tools.manual import dialects, operators, passes
 from rabbet.tools.manual.markdown import changed_pages
 from rabbet.tools.output.files import write_all
 
 
 def stale_pages(root: Path) -> dict[Path, bytes]:
     """Each with its current text."""
-    return changed_pages(root, "reference", operators.references())
+    return changed_pages(
+        root, "reference", operators.references() | dialects.references() | passes.references()
+    )
 
 
 def main() -> int:

@@ -50,5 +50,11 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([head, f"|{'|'.join(rules)}|", *body])
 
 
+def described(kind: type) -> str:
+    """A class's own docstring, on one line. `dataclass` makes one up of the signature, which is left out."""
+    text = " ".join((vars(kind).get("__doc__") or "").split())
+    return "" if text.startswith(f"{kind.__name__}(") else text
+
+
 def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value).replace("|", r"\|")
