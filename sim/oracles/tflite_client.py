@@ -29,7 +29,7 @@ class RemoteEngine:
     def __init__(self, name: str, *arguments: object) -> None:
         if not find_spec(package := _PACKAGES[name]):
             raise RabbetError(
-                f"the {package.replace('_', '-')} package is missing; `pip install 'rabbet[check]'` adds it"
+                f"the {package.replace('_', '-')} package is missing; rabbet's `check` extra adds it"
             )
         self.name, self._number, self._server = name, next(_numbers), _Server.running()
         weakref.finalize(self, self._server.finished.append, self._number)

@@ -67,7 +67,7 @@ def test_emitted_ir_compiles_to_the_same_file(model):
     [
         (["--sram", "512"], "the least that would do is --sram"),
         (["--target", "ethos-u55-182"], "did you mean ethos-u55-128?"),
-        (["--schedule", "missing.json"], "cannot read the schedule"),
+        (["--schedule", "missing.json"], "missing.json: No such file"),
         (["--save-schedule", "no/such/folder.json"], "cannot write"),
     ],
 )
