@@ -13,7 +13,7 @@ from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.names import named_shapes, require_known
-from rabbet.frontend.tflite import import_model, import_tflite, read_model
+from rabbet.frontend.tflite.importer import import_model, read_original
 from rabbet.frontend.tflite.model import Model, Operator
 from rabbet.frontend.tflite.node import IMPORTERS, Graph, Node, Unmodelled
 
@@ -31,10 +31,9 @@ _STATE_THEIR_SIZES = (
 
 
 def import_edited(data: bytes, shapes: Mapping[str, Sequence[int]], cut: Sequence[str]) -> ModuleOp:
-    if not shapes and not cut:
-        return import_tflite(data)
-    model = _cut(read_model(data), cut) if cut else read_model(data)
-    return import_model(_resized(model, shapes))
+    model = read_original(data)
+    model = _cut(model, cut) if cut else model
+    return import_model(_resized(model, shapes) if shapes else model)
 
 
 def _cut(model: Model, names: Sequence[str]) -> Model:

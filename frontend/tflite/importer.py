@@ -25,10 +25,14 @@ from rabbet.frontend.tflite.signatures import require_types
 
 def import_tflite(data: bytes) -> ModuleOp:
     """A module whose `main` takes the model's inputs and gives its outputs, each followed by any state."""
+    return import_model(read_original(data))
+
+
+def read_original(data: bytes) -> Model:
     model = read_model(data)
     if any(operator.custom_code == "ethos-u" for operator in model.operators):
         raise RabbetError("the model is already compiled for Ethos-U; give the original instead")
-    return import_model(model)
+    return model
 
 
 def import_operator(model: bytes | Model, operator_index: int) -> ModuleOp:

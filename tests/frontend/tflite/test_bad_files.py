@@ -9,6 +9,7 @@ import pytest
 from rabbet.dialects.npu.types import quantized
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_tflite
+from rabbet.frontend.tflite.edits import import_edited
 from rabbet.frontend.tflite.model import Operator
 from tests.support.tflite_cases import CASES, build_case
 from tests.support.tflite_models import Net, edit
@@ -69,6 +70,12 @@ BAD = {
 def test_message(message):
     with pytest.raises(RabbetError, match=message):
         import_tflite(BAD[message]())
+
+
+@pytest.mark.parametrize(("shapes", "cut"), [({}, ["t3"]), ({"t0": (1, 8, 8, 2)}, [])])
+def test_a_compiled_model_cannot_be_edited(shapes, cut):
+    with pytest.raises(RabbetError, match="already compiled"):
+        import_edited(BAD["already compiled"](), shapes, cut)
 
 
 def test_a_file_cut_short_is_refused():
