@@ -1,4 +1,4 @@
-"""What to say of a word that nothing is called, and of misspelt keys and choices in plain data."""
+"""How messages spell counts, and what they say of misspelt words, keys and choices."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ T = TypeVar("T")
 
 MOST_LISTED = 30
 MOST_FAULTS = 3
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.65) -> str | None:

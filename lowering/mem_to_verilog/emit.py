@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 
 from rabbet.dialects.mem.banking.offsets import offsets
-from rabbet.dialects.mem.banking.problem import Kind, LaneId, Problem, count
+from rabbet.dialects.mem.banking.problem import Kind, LaneId, Problem
 from rabbet.dialects.mem.banking.proof import Copy
 from rabbet.dialects.mem.banking.signals import bits_for
+from rabbet.dialects.spelling import counted
 from rabbet.errors import RabbetError
 from rabbet.lowering.mem_to_verilog.crossbar import Crossbar, Pins
 from rabbet.lowering.mem_to_verilog.parts import bank_module, locate_module
@@ -50,7 +51,7 @@ def _memory(name: str, problem: Problem, copies: Sequence[Copy]) -> list[str]:
         parts += locate_module(f"{name}_scheme{number}_locate", scheme, problem.shape)
     for number, copy in enumerate(copies):
         body.append(
-            comment(f"Copy {number}: {count(copy.scheme.count, 'bank')}, bank = {formula_of(copy.scheme)}")
+            comment(f"Copy {number}: {counted(copy.scheme.count, 'bank')}, bank = {formula_of(copy.scheme)}")
         )
         body += Crossbar(problem, copy, f"copy{number}", pins).lines(
             f"{name}_scheme{schemes.index(copy.scheme)}"

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable
 
 from rabbet.dialects.boxes import ceil_div
-from rabbet.dialects.mem.banking.problem import Problem, count
+from rabbet.dialects.mem.banking.problem import Problem
 from rabbet.dialects.mem.banking.proof import Copy
+from rabbet.dialects.spelling import counted
 from rabbet.errors import RabbetError
 from rabbet.passes.banking.bounds import Bound
 from rabbet.passes.banking.budget import Budget
@@ -23,7 +24,7 @@ class MemorySearch:
         self.problem, self.budget = problem, Budget(effort)
         self.wirings = Wirings(problem, self.budget)
         self._searches: dict[Reads, CopySearch] = {}
-        self._limit = count(problem.ram.bank_limit, "bank")
+        self._limit = counted(problem.ram.bank_limit, "bank")
         self._refuse_the_impossible()
         self.least_copies = self.wirings.least_copies()
         self._every_wiring: list[Wiring] = []
@@ -149,7 +150,7 @@ class MemorySearch:
             if len(group.lanes) > problem.ram.bank_limit * ports:
                 raise RabbetError(
                     f"{group.lanes[0].label} is one of {len(group.lanes)} writes in a cycle, which all go to "
-                    f"every copy, and a copy has at most {self._limit} of {count(ports, 'write port')}"
+                    f"every copy, and a copy has at most {self._limit} of {counted(ports, 'write port')}"
                 )
         for unit in self.wirings.units:
             if meeting := self.wirings.overload(unit):

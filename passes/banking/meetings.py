@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.mem.banking.problem import MOST_WORDS, Group, Lane, LaneId, count
+from rabbet.dialects.mem.banking.problem import MOST_WORDS, Group, Lane, LaneId
+from rabbet.dialects.spelling import counted
 from rabbet.passes.banking.integers import in_lattice
 
 MOST_NODES = 400
@@ -24,7 +25,7 @@ class Meeting(NamedTuple):
     def __str__(self) -> str:
         lanes = self.group.lanes
         word = self.group.indices(np.array([self.counters], np.int64))[0, 0].tolist()
-        ports = count(len(lanes) - 1, f"{self.group.kind} port")
+        ports = counted(len(lanes) - 1, f"{self.group.kind} port")
         return (
             f"{' and '.join(lane.label for lane in lanes)} meet on the word {word} "
             f"{self.group.when(self.counters, lanes)}, and a bank has {ports}"

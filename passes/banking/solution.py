@@ -10,10 +10,11 @@ from typing import Literal
 import msgspec
 from xdsl.utils.exceptions import VerifyException
 
-from rabbet.dialects.mem.banking.problem import FixedBanks, Problem, Ram, count
+from rabbet.dialects.mem.banking.problem import FixedBanks, Problem, Ram
 from rabbet.dialects.mem.banking.proof import Copy, prove
 from rabbet.dialects.mem.banking.schemes import Interleaved
 from rabbet.dialects.mem.banking.types import Banking
+from rabbet.dialects.spelling import counted
 from rabbet.errors import RabbetError
 from rabbet.passes.banking import fixed as fixed_banks
 from rabbet.passes.banking.area import least_area
@@ -137,7 +138,7 @@ def _verify(problem: Problem, copies: list[Copy]) -> None:
 
 def _why_copy(search: MemorySearch, copies: list[Copy], number: int, otherwise: str | None) -> str:
     reads, wirings, problem = copies[number].serves, search.wirings, search.problem
-    limit = count(problem.ram.bank_limit, "bank")
+    limit = counted(problem.ram.bank_limit, "bank")
     for earlier in reversed(range(number)):
         if meeting := wirings.overload(reads, copies[earlier].serves):
             return f"copy {number} cannot be merged with copy {earlier}: {meeting}"
@@ -148,7 +149,7 @@ def _why_copy(search: MemorySearch, copies: list[Copy], number: int, otherwise: 
             f"a cycle, and with its reads a cycle makes {busiest}"
         )
     if number < search.least_copies:
-        fewer = count(number, "copy", "copies")
+        fewer = counted(number, "copy", "copies")
         return f"copy {number} exists because {fewer} of at most {limit} cannot serve every read"
     unfound = f"no scheme of at most {limit} was found that serves its reads with those of another copy"
     return f"copy {number} exists because {otherwise or unfound}"

@@ -87,7 +87,7 @@ def run_opaque(op: OpaqueOp, operands: Sequence[Array]) -> Array:
     try:
         return run_reference(write_model(speller.model), fed)[0]
     except RabbetError as error:
-        title = op.foreign.data.custom_code or op.foreign.data.builtin
+        title = op.foreign.data.title
         raise RabbetError(
             f"only TFLite's own kernels can run {title}, and {error}", layer=layer_name(op)
         ) from error

@@ -78,10 +78,13 @@ def unpack(
         if len(scales) < shape[0] * SCALE_RECORD.itemsize:
             raise RabbetError(f"{len(scales)} bytes cannot hold {shape[0]} scale records")
         records[channels] = np.frombuffer(scales, SCALE_RECORD, shape[0])
+    return Weights(values, *read_records(records))
+
+
+def read_records(records: Array) -> tuple[Array, Array, Array]:
+    """The biases, multipliers and shifts of scale records."""
     biases = records["bias_high"].astype(np.int64) << 32 | records["bias_low"]
-    return Weights(
-        values, biases, records["multiplier"].astype(np.int64), records["shift"].astype(np.int64) & 63
-    )
+    return biases, records["multiplier"].astype(np.int64), records["shift"].astype(np.int64) & 63
 
 
 def estimate_bytes(npu: Npu, function: Function, weights: Weights, part_kernel: bool) -> float:

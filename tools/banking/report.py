@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rabbet.dialects.mem.banking.offsets import offsets
-from rabbet.dialects.mem.banking.problem import WIDENED, count
+from rabbet.dialects.mem.banking.problem import WIDENED
 from rabbet.dialects.mem.banking.schemes import Interleaved
+from rabbet.dialects.spelling import counted
 from rabbet.passes.banking.area import area_of
 from rabbet.passes.banking.descriptions import family_of, formula_of
 from rabbet.passes.banking.fixed import Stalls, unpadded
@@ -104,7 +105,7 @@ def _notes(solution: Solution) -> Iterator[str]:
             listed = ", ".join(reads[:MOST_LISTED]) + f" and {len(reads) - MOST_LISTED} more" * (
                 len(reads) > MOST_LISTED
             )
-            banks = count(copy.scheme.count, "bank")
+            banks = counted(copy.scheme.count, "bank")
             yield f"copy {number}: {banks}, bank = {formula_of(copy.scheme)}; serves the reads {listed}"
     yield from solution.reasons
     if solution.problem.widened and solution.banks > 1:

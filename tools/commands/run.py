@@ -14,6 +14,7 @@ from rabbet.api.builds import Build
 from rabbet.api.running import CHECK_RUNS, Result, run
 from rabbet.dialects.ethosu.operations import Kernel, Transfer
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.spelling import counted
 from rabbet.sim.arrays import archive
 from rabbet.sim.check import Comparison
 from rabbet.sim.folder import Folder
@@ -92,7 +93,7 @@ def _run_folder(arguments: argparse.Namespace) -> int:
         result = _run(arguments, folder)
     if arguments.output:
         write_whole(arguments.output, archive(folder.outputs, result.outputs))
-    ran = _count(len(result.inferences), "inference")
+    ran = counted(len(result.inferences), "inference")
     lines = [f"ran        {ran} of the C for {printable(folder.manifest.target)}"]
     lines += [f"counted    {value:,} {name.replace('_', ' ')}" for name, value in folder.counters.items()]
     return _report(arguments, folder, result, {"target": folder.manifest.target, **folder.counters}, lines)
@@ -183,8 +184,8 @@ def _summary(program: Program, results: list[list[Array]], estimate: dict[str, A
     kernels, transfers = (
         sum(isinstance(entry, kind) for entry in instructions) for kind in (Kernel, Transfer)
     )
-    work = f"{_count(kernels, 'kernel')} and {_count(transfers, 'transfer')}"
-    yield f"simulated  {_count(len(results), 'inference')} of {work}, no faults"
+    work = f"{counted(kernels, 'kernel')} and {counted(transfers, 'transfer')}"
+    yield f"simulated  {counted(len(results), 'inference')} of {work}, no faults"
     if program.cpu_operators:
         yield f"on the CPU {', '.join(dict.fromkeys(program.cpu_operators))} (left out of the estimate)"
     if estimate:
@@ -206,12 +207,8 @@ def _origin(result: Result) -> Iterator[str]:
         yield f"layer      {found.comparison.name!r} is the first that differs"
         yield (
             f"           written by {writer} in operator {found.operator}: over"
-            f" {_count(found.inferences, 'inference')}, {found.comparison.extent()}"
+            f" {counted(found.inferences, 'inference')}, {found.comparison.extent()}"
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _preview(values: Array) -> str:
@@ -222,9 +219,9 @@ def _preview(values: Array) -> str:
 
 def _verdict(entry: Comparison) -> str:
     if not entry.differing:
-        values = f"{_count(entry.elements, 'value')}, {entry.distinct:,} distinct"
+        values = f"{counted(entry.elements, 'value')}, {entry.distinct:,} distinct"
         return f"is bit-exact against {entry.reference} ({values})"
     if entry.passed:
         gap = f"the largest difference is {entry.largest / entry.tolerance:.0%} of what is allowed"
-        return f"passed against {entry.reference}: in {_count(entry.elements, 'value')}, {gap}"
+        return f"passed against {entry.reference}: in {counted(entry.elements, 'value')}, {gap}"
     return f"FAILED against {entry.reference}: {entry.extent()}"

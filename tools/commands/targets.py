@@ -10,8 +10,9 @@ import msgspec
 
 from rabbet.targets.description import Target, load_target, target_names
 from rabbet.targets.memory_modes import MemoryMode, mode_of
+from rabbet.tools.output.text import aligned
 
-_HEADINGS = "Target", "MHz", "Memory mode", "SRAM", "What it is"
+_HEADINGS = ["Target", "MHz", "Memory mode", "SRAM", "What it is"]
 _FOOTER = f"""
 Add :MODE to an Ethos-U target for another memory mode: {", ".join(MemoryMode)}.
 `rabbet targets NAME > board.toml` writes a file to edit, and to pass as --target."""
@@ -29,7 +30,8 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         # The variants come first, from small to large, and the boards and other chips after them.
         targets = sorted(map(load_target, target_names()), key=_place)
-        data = _as_json(targets) if arguments.json else f"{_table(targets)}\n{_FOOTER}\n".encode()
+        table = aligned(_HEADINGS, list(map(_row, targets)), numeric=set())
+        data = _as_json(targets) if arguments.json else f"{table}\n{_FOOTER}\n".encode()
     sys.stdout.buffer.write(data)  # TOML and JSON are UTF-8 whatever the locale
     return 0
 
@@ -44,13 +46,7 @@ def _place(target: Target) -> tuple[int, ...]:
     return (1 if target.accelerator else 2,)
 
 
-def _table(targets: list[Target]) -> str:
-    rows = [_HEADINGS, *map(_row, targets)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _row(target: Target) -> tuple[str, ...]:
+def _row(target: Target) -> list[str]:
     mode = mode_of(target) if target.accelerator else "-"
     budget = f"{target.sram / 1024:g}K" if target.sram else "-"
-    return target.name, f"{target.clock_mhz:g}", mode, budget, target.summary
+    return [target.name, f"{target.clock_mhz:g}", mode, budget, target.summary]

@@ -14,6 +14,7 @@ import msgspec
 from rabbet.api.builds import Build
 from rabbet.api.pareto import Point
 from rabbet.dialects.ethosu.operations import Kernel, Kind
+from rabbet.dialects.spelling import counted
 from rabbet.frontend.tflite.model import Model, Operator
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.sim.traces.analysis import Analysis
@@ -126,7 +127,7 @@ def _waste(kernels: list[Kernel], target: str, channels_at_once: int) -> tuple[s
     if (depth := kernel.shape[2]) % channels_at_once:
         reason = f"It writes {depth} channels, and {target} computes {channels_at_once} at a time."
         return f"Use a multiple of {channels_at_once} channels in", reason
-    pieces = "{} kernel{} in blocks of {}x{}x{}".format(len(kernels), "s" * (len(kernels) > 1), *kernel.block)
+    pieces = "{} in blocks of {}x{}x{}".format(counted(len(kernels), "kernel"), *kernel.block)
     return "Reshape the window or the channels of", f"It runs as {pieces}, which leave multipliers idle."
 
 

@@ -231,7 +231,3 @@ def distinct(groups: Iterable[Group]) -> list[Group]:
         )
 
     return list({accesses(group): group for group in groups}.values())
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -16,8 +16,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.mem.banking.phases import TooManyPhases, phases
-from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, count, distinct
+from rabbet.dialects.mem.banking.problem import Group, Ints, LaneId, Problem, distinct
 from rabbet.dialects.mem.banking.schemes import Interleaved, Scheme, banks_at
+from rabbet.dialects.spelling import counted
 
 JOINT_CELLS = 2**15
 """Up to this many phases times lanes, all teams are examined at once."""
@@ -41,7 +42,7 @@ class Collision:
         lanes = self.group.lanes
         indices = self.group.indices(np.array([self.counters], np.int64))[0].tolist()
         who = " and ".join(f"{lane.label} at {index}" for lane, index in zip(lanes, indices, strict=True))
-        ports = count(len(lanes) - 1, f"{self.group.kind} port")
+        ports = counted(len(lanes) - 1, f"{self.group.kind} port")
         return (
             f"{who} collide in bank {self.bank}, which has {ports}, {self.group.when(self.counters, lanes)}"
         )

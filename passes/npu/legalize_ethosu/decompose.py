@@ -24,6 +24,7 @@ from rabbet.dialects.npu.base import ConstOp, NpuOp, constant_of, known_codes
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of, tensor_type
+from rabbet.dialects.spelling import counted
 from rabbet.targets.ethosu.limits import CPU_REASON, ERROR_STEPS, KERNEL_LIMITS, Limit, complaint, exact_form
 from rabbet.targets.ethosu.preconditions import PRECONDITIONS
 
@@ -173,7 +174,7 @@ class Decompose(RewritePattern):
         try:
             value = emitter.replacement(op)
             if (steps := emitter.error_steps) and not self.allow_approximate:
-                way_out = f"--allow-approximate gives one within {steps} step{'s' * (steps > 1)}"
+                way_out = f"--allow-approximate gives one within {counted(steps, 'step')}"
                 raise BeyondLimits(f"{exact_form.complaint(op)}; {way_out}")
         except BeyondLimits as refusal:
             value = None

@@ -26,7 +26,7 @@ from rabbet.dialects.npu.types import Array, is_float, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
 from rabbet.sim.traces.ethosu.naming import Group, group_kernels
-from rabbet.targets.ethosu.weights import SCALE_RECORD
+from rabbet.targets.ethosu.weights import SCALE_RECORD, read_records
 
 _KINDS: dict[type[NpuOp], set[Kind]] = {
     AddOp: {Kind.ADD},
@@ -190,8 +190,8 @@ class _Channels:
         stored = streams[0][: ceil_div(depth, cores) * SCALE_RECORD.itemsize].tobytes()
         if stored not in self._known:
             records = np.frombuffer(stored, SCALE_RECORD, len(stored) // SCALE_RECORD.itemsize)
-            biases = records["bias_high"].astype(np.int64) << 32 | records["bias_low"]
-            scales = np.ldexp(records["multiplier"], -(records["shift"] & 63).astype(np.int32))
+            biases, multipliers, shifts = read_records(records)
+            scales = np.ldexp(multipliers, -shifts)
             self._known[stored] = [
                 layer
                 for layer, all_biases, all_scales, first in self._by_bias[int(biases[0])]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rabbet.dialects.ethosu.operations import DEPTH_MIXING, ELEMENTWISE, Kernel, Kind, Transfer
+from rabbet.dialects.spelling import counted
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
 
 
@@ -47,7 +48,7 @@ def describe_function(kernel: Kernel) -> str:
     if function.stride != (1, 1):
         words.append("stride {}x{}".format(*function.stride))
     if function.kind in DEPTH_MIXING:
-        words.append(f"of {kernel.ifm_depth} channel{'s' * (kernel.ifm_depth > 1)}")
+        words.append(f"of {counted(kernel.ifm_depth, 'channel')}")
     return " ".join(words + ["with table"] * (kernel.table is not None))
 
 

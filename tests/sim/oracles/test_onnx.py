@@ -28,7 +28,7 @@ from tests.support.onnx_models import (
     run_onnxruntime,
 )
 
-LENET = Path(__file__).parents[2] / "examples" / "lenet.onnx"
+LENET = Path(__file__).parents[3] / "examples" / "lenet.onnx"
 TARGET = "ethos-u55-128"
 
 
