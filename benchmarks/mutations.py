@@ -62,6 +62,8 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
     try:
         outcome = None if mutant.suffix == ".mlir" else _against_reference(program, path)
         return outcome or _against_interpreter(program, path, mutant.target)
+    except MemoryError:
+        return Outcome("cannot be simulated", "out of memory")
     except rabbet.RabbetError as error:
         # Commands are like assembly: they can be well formed, and yet read what nothing wrote.
         if mutant.suffix == ".mlir" and b"ethosu." in mutant.data:

@@ -30,3 +30,10 @@ def classes_in(package: str, base: type[T]) -> list[type[T]]:
 def load_dialect(name: str) -> Dialect:
     package = f"rabbet.dialects.{name}"
     return Dialect(name, classes_in(package, Operation), classes_in(package, Attribute))
+
+
+ATTRIBUTE_KEYS = (
+    *("npu.names", "npu.port", "npu.recipe", "npu.cpu", "npu.error_steps", "cascade.sram"),
+    *("mem.target", "mem.unroll", "mem.unsynchronised", "mem.group", "mem.copy"),
+)
+"""What passes look for among an operation's attributes. No verifier notices if one is misspelt."""

@@ -11,7 +11,6 @@ import msgspec
 T = TypeVar("T")
 
 MOST_LISTED = 30
-MOST_FAULTS = 3
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -41,8 +40,8 @@ def convert(data: Any, kind: type[T], strict: bool = True) -> T:
     try:
         return msgspec.convert(data, kind, strict=strict)
     except msgspec.ValidationError:
-        if faults := list(_misspellings(data, msgspec.inspect.type_info(kind), "")):
-            raise msgspec.ValidationError(" Also, ".join(faults[:MOST_FAULTS])) from None
+        if fault := next(_misspellings(data, msgspec.inspect.type_info(kind), ""), None):
+            raise msgspec.ValidationError(fault) from None
         raise
 
 
@@ -66,5 +65,5 @@ def _misspellings(data: Any, expected: msgspec.inspect.Type, path: str) -> Itera
                     yield f"there is no key {f'{path}.{key}'[1:]}{suggestion(str(key), fields)}"
         case types.LiteralType() | types.EnumType(), str():
             choices = expected.values if isinstance(expected, types.LiteralType) else expected.cls
-            if data not in (words := list(map(str, choices))):
+            if (words := [word for word in choices if isinstance(word, str)]) and data not in words:
                 yield f"{path[1:]} cannot be {data!r}{suggestion(data, words)}"

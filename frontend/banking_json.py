@@ -16,8 +16,9 @@ from xdsl.utils.exceptions import VerifyException
 from rabbet.dialects.mem.banking.linear import Linear, NotAffine
 from rabbet.dialects.mem.banking.problem import MOST_LANES, Group, Kind, LaneId, Loop, Problem, Ram
 from rabbet.dialects.record import Record
-from rabbet.dialects.spelling import convert, nearest
+from rabbet.dialects.spelling import convert, nearest, unknown
 from rabbet.errors import RabbetError
+from rabbet.frontend.files import parse_json
 
 UNNAMED = "memory"
 
@@ -65,13 +66,15 @@ class _Problem(msgspec.Struct):
 def parse_problems(text: str, only: Collection[str] = ()) -> list[Problem]:
     """From `{"problems": [...]}`, a list of problems, or one problem. `only` picks some by name."""
     try:
-        document = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise RabbetError(str(error)) from error
+        document = parse_json(text)
+    except ValueError as error:
+        raise RabbetError(f"this is not valid JSON: {error}") from error
     listed = document.get("problems", [document]) if isinstance(document, dict) else document
     if not isinstance(listed, list) or not listed:
         raise RabbetError('expected a problem, or {"problems": [...]} with at least one')
     names = [entry.get("name", UNNAMED) if isinstance(entry, dict) else UNNAMED for entry in listed]
+    if missing := [name for name in only if name not in names]:
+        raise RabbetError(unknown("memory", missing[0], map(str, names)))
     return [
         _problem(name, entry)
         for name, entry in zip(names, listed, strict=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -22,16 +24,36 @@ def read_file(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     try:
-        return read_file(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise RabbetError("this is not text in UTF-8; save it as that", location=str(path)) from None
+        text = read_file(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RabbetError("this is not text in UTF-8; save it as that", location=f"{path}:{line}") from None
+    if not text.strip():
+        raise RabbetError("the file is empty", location=str(path))
+    return text
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError, which gives the line and the column."""
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(table := dict(pairs)) < len(pairs):
+            raise ValueError(
+                f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]} is given twice"
+            )
+        return table
+
+    try:
+        return json.loads(text, object_pairs_hook=once_each)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def read_json(path: Path, kind: type[T], what: str) -> T:
     """`what` says what the file should be."""
     try:
-        return convert(msgspec.json.decode(read_text(path)), kind)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return convert(parse_json(read_text(path)), kind, strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
         raise RabbetError(f"this is not {what}: {error}", location=str(path)) from None
 
 

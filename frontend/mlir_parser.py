@@ -1,14 +1,20 @@
-"""xDSL's parser, taught the locations that it cannot read by itself."""
+"""xDSL's parser, taught the locations that it cannot read by itself, and to notice misspelt keys."""
 
 from __future__ import annotations
 
 import re
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import DictionaryAttr, LocationAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.utils.lexer import Token
 from xdsl.utils.mlir_lexer import MLIRTokenKind
+
+from rabbet.dialects.registry import ATTRIBUTE_KEYS
+from rabbet.dialects.spelling import nearest
 
 _LOCATION_ALIAS = re.compile(r'^#\w+ = loc\((?:"(?:\\.|[^"\\\n])*"|[^"/\n])*\)(?=\r?$)', re.MULTILINE)
 
@@ -24,3 +30,18 @@ class IrParser(Parser):
         if (token := self._current_token).kind == MLIRTokenKind.BYTES_LIT:
             self._parser_state.current_token = Token(MLIRTokenKind.STRING_LIT, token.span)
         return super()._parse_location()
+
+    def parse_operation(self) -> Operation:
+        start, op = self.pos, super().parse_operation()
+        own = op.get_irdl_definition().properties if isinstance(op, IRDLOperation) and op.attributes else ()
+        for key in _keys(op):
+            if key not in (known := (*ATTRIBUTE_KEYS, *own)) and (meant := nearest(key, known, 0.75)):
+                self.raise_error(f"there is no attribute {key}; did you mean {meant}?", start)
+        return op
+
+
+def _keys(op: Operation) -> list[str]:
+    ports: list[DictionaryAttr] = []
+    if isinstance(op, FuncOp):
+        ports = [*(op.arg_attrs or ()), *(op.res_attrs or ())]
+    return [*op.attributes, *(key for port in ports for key in port.data)]

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass, PassPipeline
 
 from rabbet.dialects.cascade.ops import GroupOp, LayerOp
 from rabbet.dialects.ethosu.ops import StreamOp
-from rabbet.dialects.mem.ops import PortOp
+from rabbet.dialects.mem.ops import DefineOp, PortOp
 from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.cascade_to_mem import CascadeToMem
@@ -20,6 +20,7 @@ from rabbet.lowering.mem_to_ethosu import MemToEthosu
 from rabbet.passes.applied import was_applied
 from rabbet.passes.attach_target import AttachTarget
 from rabbet.passes.cascade.apply_schedule import ApplySchedule
+from rabbet.passes.cascade.check_layers import CheckLayers
 from rabbet.passes.cascade.choose_schedule import ChooseSchedule
 from rabbet.passes.cascade.form_layers import FormLayers
 from rabbet.passes.cascade.load_schedule import LoadSchedule
@@ -81,7 +82,10 @@ class NpuToEthosu(ModulePass):
         ]
         done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
         attach = [AttachTarget(self.target, self.sram)] if self.target else []
-        return [*attach, *backend_of(self.chip(module)).passes([stage for stage, _ in stages[done:]])]
+        chip, needed = self.chip(module), [stage for stage, _ in stages[done:]]
+        if chip.accelerator and any([found_in(module, LayerOp), found_in(module, DefineOp)]):
+            needed.insert(0, CheckLayers())
+        return [*attach, *backend_of(chip).passes(needed)]
 
     def chip(self, module: ModuleOp) -> Target:
         return load_target(self.target) if self.target else target_of(module)

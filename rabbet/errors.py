@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -50,3 +51,14 @@ def refusing() -> Iterator[None]:
         raise
     except DiagnosticException as error:
         raise RabbetError(str(error)) from error
+
+
+@contextmanager
+def located(source: object) -> Iterator[None]:
+    """Refusals that name no file get this one, if it is a path."""
+    try:
+        yield
+    except RabbetError as error:
+        if isinstance(source, PathLike) and not error.location:
+            error.location = str(source)
+        raise

@@ -17,6 +17,8 @@ from rabbet.errors import RabbetError
 from rabbet.frontend.arrays import read_arrays
 from rabbet.sim.tensors import Port
 
+_LONGEST_NAME = 16_000
+
 
 class Batch(NamedTuple):
     runs: list[list[Array]]
@@ -52,11 +54,13 @@ def batch_of(named: dict[str, Array], ports: Sequence[Port], source: str, nhwc: 
 
 def archive(ports: Sequence[Port], arrays: Sequence[Array]) -> bytes:
     """An .npz file. `np.savez` takes names as keywords, and would mistake an output called `file`."""
-    buffer, names = io.BytesIO(), [port.name for port in ports]
+    buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as file:
-        for position, (name, array) in enumerate(zip(names, arrays, strict=True)):
-            unique = f"{name}_{position}" if name in names[:position] else name
-            with file.open(zipfile.ZipInfo(f"{unique}.npy"), "w", force_zip64=True) as member:
+        for position, (port, array) in enumerate(zip(ports, arrays, strict=True)):
+            name = port.name[:_LONGEST_NAME].replace("\0", "_")  # what the format can hold
+            while f"{name}.npy" in file.namelist():
+                name += f"_{position}"
+            with file.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array)
     return buffer.getvalue()
 

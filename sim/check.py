@@ -14,7 +14,7 @@ from rabbet.dialects.npu.arithmetic import retyped
 from rabbet.dialects.npu.signature import functions, input_ports
 from rabbet.dialects.npu.types import Array, is_float
 from rabbet.dialects.record import Record
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, located
 from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite import import_tflite, read_model
 from rabbet.frontend.tflite.model import Model
@@ -93,6 +93,11 @@ class InterpretedReference:
 def check(program: Runnable, original: Path, runs: Sequence[Run]) -> list[Comparison]:
     """Runs both models from fresh state. TFLite must match bit for bit; ONNX has a tolerance."""
     program.reset()
+    with located(original):
+        return _check(program, original, runs)
+
+
+def _check(program: Runnable, original: Path, runs: Sequence[Run]) -> list[Comparison]:
     if not is_tflite(original):
         from rabbet.sim.oracles.onnx import check as check_onnx  # onnxruntime is slow to import
 

@@ -12,15 +12,22 @@ import numpy as np
 
 from rabbet.dialects.boxes import Shape
 from rabbet.dialects.npu.arithmetic import code_range, saturate
+from rabbet.dialects.npu.capacity import MOST_FILE_BYTES
 from rabbet.dialects.npu.types import Array
+from rabbet.errors import RabbetError
 from rabbet.sim.tensors import Port
 
+MOST_RUNS = 1_000_000
 _WIDE_INTEGERS = (0, 100)
 """32-bit and 64-bit inputs are counts and indices more often than signals."""
 
 
 def sample_runs(ports: Sequence[Port], count: int, seed: int = 0) -> list[list[Array]]:
     """Inputs for `count` inferences. Of every four, one is full-range noise and one is faint."""
+    if count > (most := min(MOST_FILE_BYTES // max(sum(port.size for port in ports), 1), MOST_RUNS)):
+        raise RabbetError(f"at most {most:,} inferences can have random inputs, not {count:,}")
+    if seed < 0:
+        raise RabbetError(f"a seed must not be negative, as {seed} is")
     rng = np.random.default_rng(seed)
     return [[_sample(rng, port, run % 4) for port in ports] for run in range(count)]
 

@@ -213,7 +213,7 @@ def load_target(name: str) -> Target:
 def _locate(name: str, folder: Path) -> tuple[str, Path]:
     """What a target is called unless it says so itself, and its file."""
     if (key := name.lower()).endswith(".toml"):
-        return Path(name).stem, folder / name
+        return Path(name).stem.encode(errors="replace").decode(), folder / name
     if path := BUILTIN / f"{key}.toml" if key in builtin_names() else installed_targets().get(key):
         return key, path
     known = target_names()
@@ -228,6 +228,8 @@ def _read(name: str, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any
         raise RabbetError(f"{path} extends itself")
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise RabbetError("this is not text in UTF-8; save it as that", location=str(path)) from None
     except (OSError, ValueError, RecursionError) as error:
         raise RabbetError(f"cannot read the target {path}: {error}") from error
     table = {"name": title, "summary": "", "source": ""} | table  # these are not inherited

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import sys
 from collections.abc import Sequence
@@ -32,13 +31,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    from rabbet.tools.vela.flags import speaks_vela  # brings xDSL, which must wait for `short_process`
+    # These bring xDSL, which must wait for `short_process`.
+    from rabbet.tools.options.parser import Parser
+    from rabbet.tools.vela.flags import speaks_vela
 
     if speaks_vela(argv, COMMANDS):
         return int(importlib.import_module("rabbet.tools.vela.command").main(argv))
-    parser = argparse.ArgumentParser(
-        "rabbet", description="Compiles networks for microcontroller accelerators."
-    )
+    parser = Parser("rabbet", description="Compiles networks for microcontroller accelerators.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")

@@ -22,7 +22,7 @@ from rabbet.frontend.files import require_readable
 from rabbet.frontend.mlir import reading_ir, require_defined_first
 from rabbet.frontend.mlir_parser import IrParser
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
-from rabbet.passes.pipeline_text import require_known_passes
+from rabbet.passes.pipeline_text import checked_pipeline
 from rabbet.passes.preparation.recipes import import_model
 from rabbet.tools.output.files import clash, write_whole
 from rabbet.tools.universe import all_passes
@@ -66,7 +66,7 @@ class RabbetOpt(xDSLOptMain):
         return parser.parse_module(not self.args.no_implicit_module)
 
     def setup_pipeline(self) -> None:
-        require_known_passes(self.args.passes, self.available_passes)
+        self.args.passes = checked_pipeline(self.args.passes, self.available_passes)
         super().setup_pipeline()  # type: ignore[no-untyped-call]
 
     def _import_model(self, stream: IO[bytes]) -> ModuleOp:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
@@ -19,6 +20,7 @@ from rabbet.frontend.tflite.model import ABSENT, Model, Operator, Tensor
 from rabbet.frontend.tflite.schema import BUILTINS, DTYPES, TABLES, TENSOR_TYPES, read_options
 
 DAMAGED = "the TFLite file is truncated or damaged"
+_BUILTIN_CODE_FIELD = 10
 
 
 def read_model(data: bytes) -> Model:
@@ -32,6 +34,7 @@ def read_model(data: bytes) -> Model:
         IndexError,
         TypeError,
         ValueError,
+        OverflowError,
     ) as error:  # flatbuffers follows offsets unchecked
         raise RabbetError(DAMAGED) from error
 
@@ -125,7 +128,10 @@ def _element(name: str, dtype: np.dtype[Any], stored: Any, shape: tuple[int, ...
 
 
 def _operator(stored: Any, code: Any) -> Operator:
-    number = code.BuiltinCode()
+    # TFLite takes the larger of the two fields, and the binding the older one.
+    field = code._tab.Offset(_BUILTIN_CODE_FIELD)
+    newer = code._tab.Get(Int32Flags, code._tab.Pos + field) if field else 0
+    number = max(newer, code.DeprecatedBuiltinCode())
     operator = Operator(
         BUILTINS.get(number, f"builtin {number}"),
         _numbers(stored, "Inputs"),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from xdsl.utils.exceptions import VerifyException
 
-from rabbet.dialects.npu.types import QuantizedType, dtype_of
+from rabbet.dialects.npu.types import QuantizedType, dtype_of, quantization_of
 from rabbet.dialects.verifying import require
-from rabbet.frontend.tflite.arithmetic import BINARY
+from rabbet.frontend.tflite.arithmetic import BINARY, CURVES
 from rabbet.frontend.tflite.model import Tensor
 from rabbet.frontend.tflite.node import Node
 
+LEAST_CURVE_SCALE = 1e-20
+"""Far below what converters give a dead layer. Kernels derive shifts from a scale without checking them."""
 _CODES = ("int8", "uint8", "int16", "int32")
 _WIDENING = {("int8", "int16"), ("uint8", "int16"), ("int8", "int32"), ("int16", "int32")}
 _CHANGES = {
@@ -43,16 +45,24 @@ def require_types(node: Node) -> None:
         require(pair[0] == pair[1] or is_slope, f"its inputs are {pair[0]} and {pair[1]}")
     elif builtin in _WEIGHTED:
         tensors.append(node.input_tensor(1))
-    _require_scales(tensors)
+    converts = builtin in ("QUANTIZE", "DEQUANTIZE")
+    _require_scales(tensors, always=converts or bool(node.option("FusedActivationFunction")))
+    if builtin in CURVES:
+        least = min(scale for tensor in tensors for scale in quantization_of(tensor.type).scales)
+        require(
+            least >= LEAST_CURVE_SCALE, f"its scales must be {LEAST_CURVE_SCALE:g} or more, not {least:.2g}"
+        )
 
 
 def _storage(tensor: Tensor) -> str:
     return dtype_of(tensor.type).name
 
 
-def _require_scales(tensors: list[Tensor]) -> None:
+def _require_scales(tensors: list[Tensor], always: bool) -> None:
     """A kernel would take a missing scale for 0."""
     narrow = [tensor for tensor in tensors if _storage(tensor) in _CODES[:3]]
     scaled, bare = ([t.name for t in narrow if isinstance(t.element, QuantizedType) == has] for has in (1, 0))
-    if scaled and bare:
+    if bare and scaled:
         raise VerifyException(f"{scaled[0]!r} has a scale, and {bare[0]!r} none")
+    if bare and always:
+        raise VerifyException(f"{bare[0]!r} has no scale")

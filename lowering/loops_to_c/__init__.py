@@ -20,6 +20,7 @@ from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.recipe import recipe_of
 from rabbet.dialects.npu.types import quantization_of
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError
 from rabbet.lowering.loops_to_c import text
 from rabbet.lowering.loops_to_c.ethosu import EthosU
@@ -62,6 +63,22 @@ def check_prefix(prefix: str) -> None:
         raise RabbetError(f"the prefix {prefix!r} would clash with another file's name")
 
 
+class _Options(dict[str, Any]):
+    """Notes what the templates ask for, since only they know which options there are."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__(given)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
+
+
 def emit_c(
     module: ModuleOp, prefix: str = "model", options: Mapping[str, Any] | None = None
 ) -> dict[str, str]:
@@ -70,8 +87,11 @@ def emit_c(
     target = target_of(module)
     isa = _named(ISAS, target.cpu.isa, "isa")()
     platform = (EthosU if target.accelerator else _named(PLATFORMS, target.cpu.platform, "platform"))(module)
-    facts = {"prefix": prefix, "PREFIX": prefix.upper(), "target": target, "options": options or {}}
+    asked = _Options(options or {})
+    facts = {"prefix": prefix, "PREFIX": prefix.upper(), "target": target, "options": asked}
     files = _rendered(platform.folders, isa.headers, facts | _facts(platform, isa) | platform.facts())
+    if unread := [name for name, value in asked.items() if value and name not in asked.read]:
+        raise RabbetError(f"for {target.name}, {unknown('option', unread[0], asked.read)}")
     manifest = Manifest(
         format=1,
         target=target.name,

@@ -17,7 +17,7 @@ from rabbet.dialects.npu.base import ArithmeticOp, layer_name
 from rabbet.dialects.npu.recipe import Recipe, RecipeAttr
 from rabbet.dialects.npu.types import is_float
 from rabbet.dialects.npu.weighted import WeightedOp
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, located
 from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite.edits import import_edited
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
@@ -25,11 +25,8 @@ from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 
 def import_model(source: Path | bytes, recipe: Recipe) -> ModuleOp:
     """The model with the recipe's shapes, cut, state and layout, and its own types."""
-    try:
+    with located(source):
         return _import(source, recipe)
-    except RabbetError as error:
-        error.location = error.location or (str(source) if isinstance(source, Path) else None)
-        raise
 
 
 def _import(source: Path | bytes, recipe: Recipe) -> ModuleOp:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from io import StringIO
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError, refusing
-from rabbet.frontend.files import read_file
+from rabbet.frontend.files import read_file, read_text
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.asm_to_ethosu import module_of
 from rabbet.lowering.asm_to_tflite import read_streams, replace_streams
@@ -58,7 +58,7 @@ def assemble(
 @refusing()
 def disassemble(source: Source, *, level: Level = "operations", target: str | None = None) -> str:
     """Assembly that gives the same streams back. The options are those of `rabbet disasm`."""
-    return write_assembly(read_listings(source, target), level)
+    return write_listings(read_listings(source, target), "asm", level).decode()
 
 
 def read_listings(source: Source, target: str | None = None) -> list[Listing]:
@@ -77,14 +77,17 @@ def read_listings(source: Source, target: str | None = None) -> list[Listing]:
     if form == "mlir":
         return listings_of(parse_ir(data, str(path)))
     if form == "hex":
-        return read_hex(_text(data, path), npu, str(path))
+        return read_hex(read_text(path), npu, str(path))
     # Every stream has zero bytes, and no text in UTF-8 does.
     if form == "asm" or (form is None and b"\0" not in data):
-        return read_assembly(_text(data, path), str(path))
+        return read_assembly(read_text(path), str(path))
     return read_binary(data, npu)
 
 
 def write_listings(listings: list[Listing], form: Form, level: Level, bare: bool = False) -> bytes:
+    for what, word, choices in ("form", form, get_args(Form)), ("level", level, get_args(Level)):
+        if word not in choices:
+            raise RabbetError(unknown(what, word, choices))
     match form:
         case "asm":
             return write_assembly(listings, level).encode()
@@ -96,13 +99,3 @@ def write_listings(listings: list[Listing], form: Form, level: Level, bare: bool
             text = StringIO()
             Printer(text, print_debuginfo=True).print_op(module_of(listings, level == "operations"))
             return f"{text.getvalue()}\n".encode()
-    raise ValueError(f"there is no form {form!r}")
-
-
-def _text(data: bytes, path: Path) -> str:
-    try:
-        # PowerShell redirects output as UTF-16.
-        return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RabbetError("this is not text in UTF-8", location=f"{path}:{line}") from None

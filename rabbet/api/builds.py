@@ -15,7 +15,7 @@ from rabbet.dialects.ethosu.operations import Kernel
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import shape_of
-from rabbet.errors import RabbetError, refusing
+from rabbet.errors import RabbetError, located, refusing
 from rabbet.frontend.files import read_file
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.ethosu_to_tflite import OPERATOR
@@ -47,7 +47,12 @@ class Build:
         self.compiled = artifact if isinstance(artifact, Compiled) else None
         self.path = None if isinstance(artifact, Compiled | bytes) else Path(artifact)
         self.data = artifact.data if isinstance(artifact, Compiled) else _contents(artifact)
-        self.program = Program(self.data)
+        if self.compiled and not self.data:
+            raise RabbetError(
+                f"{self.compiled.target.name} runs C; write `c_files` to a folder, and run that"
+            )
+        with located(self.path):
+            self.program = Program(self.data)
         self.model, self._layers = (Path(file) if file else None for file in (model, layers))
         self._warnings: list[str] = []
         if target is None:

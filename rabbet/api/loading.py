@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict, Unpack, runtime_checkable
 
+from msgspec import ValidationError, to_builtins
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,6 +15,7 @@ from rabbet.dialects.mem.ops import OutputOp
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
 from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.spelling import convert, suggestion
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
 from rabbet.passes.preparation.recipes import replay
@@ -49,6 +51,9 @@ class ModelOptions(TypedDict, total=False):
     state: Mapping[str, str]
 
 
+_OTHER_OPTIONS = "sram", "optimize", "max_cycles", "schedule", "allow_approximate"
+
+
 class Loaded(NamedTuple):
     module: ModuleOp
     errors: list[LayerError]
@@ -57,17 +62,25 @@ class Loaded(NamedTuple):
 
 def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack[ModelOptions]) -> Loaded:
     if unknown := options.keys() - ModelOptions.__annotations__.keys():
-        raise TypeError(f"unexpected option {min(unknown)!r}")
+        hint = suggestion(min(unknown), [*ModelOptions.__annotations__, *_OTHER_OPTIONS])
+        raise TypeError(f"unexpected option {min(unknown)!r}{hint}")
+    cut = options.get("cut", ())
     chosen = target if target is None or isinstance(target, Target) else load_target(str(target))
     recipe = Recipe(
-        shapes=tuple((name, tuple(shape)) for name, shape in options.get("input_shapes", {}).items()),
-        cut=tuple(options.get("cut", ())),
+        shapes=tuple(
+            (name, tuple(map(int, shape))) for name, shape in options.get("input_shapes", {}).items()
+        ),
+        cut=(cut,) if isinstance(cut, str) else tuple(cut),
         nhwc=options.get("nhwc", False),
         input_type=options.get("input_type"),
         output_type=options.get("output_type"),
         precision=options.get("precision", "int8"),
         state=tuple(options.get("state", {}).items()),
     )
+    try:
+        convert(to_builtins(recipe), Recipe)
+    except ValidationError as error:
+        raise RabbetError(str(error)) from None
     calibration = options.get("calibrate")
     model = model.SerializeToString() if isinstance(model, OnnxModel) else model
     loaded = _read(

@@ -16,7 +16,7 @@ from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, refusing
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.cascade.choose_schedule import ChooseSchedule
-from rabbet.passes.pipeline_text import require_known_passes
+from rabbet.passes.pipeline_text import checked_pipeline
 from rabbet.passes.preparation.recipes import require_quantized
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.targets.description import target_of
@@ -43,8 +43,7 @@ def transform(
 def _parse(pipeline: str) -> Sequence[ModulePass]:
     available = dict(Universe.get_multiverse().all_passes)
     try:
-        require_known_passes(pipeline, available)
-        return PassPipeline.parse_spec(available, pipeline).passes
+        return PassPipeline.parse_spec(available, checked_pipeline(pipeline, available)).passes
     except (ValueError, ArgSpecParseError) as error:
         raise RabbetError(str(error)) from None
 

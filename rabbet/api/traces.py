@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rabbet.dialects.spelling import unknown
 from rabbet.errors import RabbetError, refusing
 from rabbet.sim.traces import files
 from rabbet.sim.traces.analysis import Analysis
@@ -46,5 +47,5 @@ def choose(tables: Tables, names: Sequence[str]) -> dict[str, Callable[[], Table
     known = (*tables.USUAL, *tables.ON_REQUEST)
     for name in names:
         if name not in known:
-            raise RabbetError(f"there is no table {name!r} here; there are {', '.join(known)}")
+            raise RabbetError(unknown("table", name, known))
     return {name: getattr(tables, name) for name in names or tables.USUAL}

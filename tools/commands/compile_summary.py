@@ -47,7 +47,8 @@ class Summary:
 
     def to_json(self) -> str:
         names = ["cycles", "milliseconds", "npu_layers", "cpu_layers"] if self.target.accelerator else []
-        facts = {"output": str(self.output), "target": self.target.name, **self.sizes}
+        output = str(self.output).encode(errors="replace").decode()  # a path need not be UTF-8
+        facts = {"output": output, "target": self.target.name, **self.sizes}
         ends = {"inputs": self.inputs, "outputs": self.outputs, "resolver": self.resolver}
         others = {
             name: getattr(self.compiled, name) for name in (*names, "approximations", "quantization_errors")

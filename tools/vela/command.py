@@ -20,6 +20,7 @@ from rabbet.targets.memory_modes import in_mode, parse_mode
 from rabbet.targets.vela.files import ARM, MODE, SYSTEM, ConfigFiles, Section
 from rabbet.targets.vela.systems import DEFAULTS, cache_size, configured, unread_keys
 from rabbet.tools.commands import compile as compile_command
+from rabbet.tools.options.parser import Parser
 from rabbet.tools.vela import flags
 from rabbet.tools.vela.summary import summary_csv
 
@@ -35,9 +36,7 @@ class System:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "rabbet", _USAGE, "Compiles with Vela's options. Those of `rabbet compile` may be added."
-    )
+    parser = Parser("rabbet", _USAGE, "Compiles with Vela's options. Those of `rabbet compile` may be added.")
     flags.add_arguments(parser)
     parser.add_argument("--target", help="in place of --accelerator-config")
     parser.add_argument("-o", "--output", type=Path, help="in place of --output-dir")
@@ -63,7 +62,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _compile_arguments(vela: argparse.Namespace, others: list[str], target: Target) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("rabbet", _USAGE)
+    parser = Parser("rabbet", _USAGE)
+    parser.other_options = flags.FLAGS
     compile_command.add_arguments(parser)
     # Nothing else can use a dedicated SRAM, so Size does not spare it: that would only grow the arena.
     optimize = "memory" if vela.optimise == "Size" and not target.roles.fast else "speed"

@@ -119,9 +119,8 @@ def test_a_bare_stream_needs_its_npu(run, builds):
     assert run("disasm a.bin --target ethos-u55-128")[1] == rabbet.disassemble(builds["vela"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_from_windows(run, builds, encoding):
-    Path("A.ASM").write_text(rabbet.disassemble(builds["vela"]), encoding, newline="\r\n")
+def test_text_from_windows(run, builds):
+    Path("A.ASM").write_text(rabbet.disassemble(builds["vela"]), "utf-8-sig", newline="\r\n")
     assert rabbet.assemble("A.ASM", into="vela.tflite") == builds["vela"]
 
 

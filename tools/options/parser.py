@@ -1,0 +1,31 @@
+"""An argument parser that says what a misspelt option or choice may stand for."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+from rabbet.dialects.spelling import nearest
+
+
+class Parser(argparse.ArgumentParser):
+    other_options: Sequence[str] = ()
+    """Those that another parser has taken from the same command line."""
+
+    def error(self, message: str) -> NoReturn:
+        meant = None
+        if found := re.match(r"unrecognized arguments:.*? (--[^ =]+)", message):
+            meant = nearest(found[1], [*_options(self), *self.other_options], 0.75)
+        elif found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            meant = nearest(found[1], found[2].replace("'", "").split(", "))
+        super().error(f"{message}; did you mean {meant}?" if meant else message)
+
+
+def _options(parser: argparse.ArgumentParser) -> Iterator[str]:
+    for action in parser._actions:
+        yield from action.option_strings
+        for command in action.choices.values() if isinstance(action.choices, dict) else ():
+            if isinstance(command, argparse.ArgumentParser):
+                yield from _options(command)
