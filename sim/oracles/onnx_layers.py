@@ -14,7 +14,7 @@ from rabbet.dialects.npu.base import constant_of
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.interpolation import steepest
-from rabbet.dialects.npu.reductions import SoftmaxOp
+from rabbet.dialects.npu.reductions import SoftmaxOp, SummingOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, is_float, quantization_of
 from rabbet.errors import RabbetError
@@ -159,13 +159,14 @@ def _layer_name(tensor: str, makers: Mapping[str, onnx.NodeProto]) -> str:
 
 
 def _tolerance(codes: SSAValue) -> int:
-    """One step, except in 16 bits."""
-    q = quantization_of(codes)
-    if q.storage.itemsize != 2:
-        return 1
-    op = codes.owner
+    """One step, except in 16 bits and for long sums of floats."""
+    q, op = quantization_of(codes), codes.owner
     while isinstance(op, ConvertOp) or only_selects(op):
         op = op.operands[0].owner
+    if is_float(codes) and isinstance(op, SummingOp):  # each addition rounds, and their order is free
+        return 1 + int(op.count() * 2**-24 / _FLOAT_STEP)
+    if q.storage.itemsize != 2:
+        return 1
     normal = normal_form(element_of(codes))
     # Asymmetric codes are computed with twice the step, so a step and a half of ours is three of the model's.
     step = 3 if normal and normal.data.scales != q.scales else 1

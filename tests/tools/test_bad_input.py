@@ -21,12 +21,13 @@ from rabbet.dialects.npu.types import plain_type, quantized
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.interpreter import interpret
+from rabbet.sim.oracles.tflite import run_reference
 from rabbet.tools import main, opt
 from rabbet.tools.universe import all_passes
 from tests.support import onnx_models
 from tests.support.networks import chain, stages
 from tests.support.tflite_cases import build_case
-from tests.support.tflite_models import Net, edit
+from tests.support.tflite_models import Net, edit, random_inputs
 
 TARGET = "ethos-u55-128"
 
@@ -80,6 +81,10 @@ def weights_as_output():
     return ".tflite", net.finish(net.conv(net.input((1, 2, 2, 3)), 4, per_channel=True), 1)
 
 
+def with_bias(net, x, *quantization):
+    return net.Add(x, net.DequantizeLinear(np.int32([5]), *quantization))
+
+
 def transposes(net, x):
     return reduce(lambda x, _: net.Transpose(x), range(201), x)
 
@@ -120,6 +125,14 @@ MODELS = {
     "there is no padding 4": lambda: with_options("MAX_POOL_2D", padding=4),
     "the slope must be finite": lambda: with_options("LEAKY_RELU", alpha=np.nan),
     "Constant does not fit": lambda: onnx_model(lambda net, x: net.Add(x, net.Constant(axis=0))),
+    "a zero point for int32": lambda: onnx_model(lambda net, x: with_bias(net, x, 0.1, np.int32(7))),
+    "values beyond float32": lambda: onnx_model(lambda net, x: with_bias(net, x, 3e38)),
+    "'t0' has no scale": lambda: with_input("DEQUANTIZE", "int8", scale=None),
+    "must be 1e-20 or more": lambda: with_input("LOGISTIC", "int8", scale=[1e-30]),
+    "file is truncated or": lambda: (
+        ".tflite",
+        edit(chain(1), lambda m: setattr(m.buffers[1], "offset", 2**63)),
+    ),
     "at most 200 operators in a row": lambda: onnx_model(transposes),
     "an axis may have 16,777,216": lambda: onnx_model(lambda net, x: net.Relu(x), (1, 10**8)),
     "a tensor may have 16 axes": lambda: onnx_model(lambda net, x: net.Relu(x), (1,) * 17),
@@ -217,6 +230,15 @@ def test_an_output_that_is_a_constant_is_written(target):
     net.input(1, 4)
     compiled = rabbet.compile(net.model(net.Identity([0.5, -2.0])), target)
     assert rabbet.run(compiled).outputs[0].tolist() == [0.5, -2.0]
+
+
+def test_of_two_codes_for_an_operator_the_larger_counts_as_in_tflite():
+    model = edit(
+        build_case("MINIMUM", "int8", 0), lambda m: setattr(m.operatorCodes[0], "deprecatedBuiltinCode", 0)
+    )
+    inputs = random_inputs(model)
+    found = rabbet.run(rabbet.compile(model, TARGET), inputs).outputs[0]
+    np.testing.assert_array_equal(found, run_reference(model, inputs)[0])
 
 
 def test_a_bias_is_not_rounded_away_by_a_coarse_input():

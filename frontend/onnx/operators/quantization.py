@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import Shape
+from rabbet.dialects.npu import arithmetic
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.types import (
@@ -55,8 +56,13 @@ def dequantize(node: Node) -> SSAValue:
     refuse_unless(node.attribute("output_dtype", 0) in (0, TensorProto.FLOAT), "a result other than float32")
     codes = node.tensor(0)
     if isinstance(codes, np.ndarray):
-        codes = node.emit(ConstOp(codes, code_type(node, codes.dtype, codes.shape)))
-        return node.emit(ConvertOp(codes, f32))
+        element = code_type(node, codes.dtype, codes.shape)
+        if codes.dtype == np.int32:  # a bias
+            refuse_unless(not any(element.data.zero_points), "a zero point for int32")
+            refuse_unless(
+                np.isfinite(arithmetic.dequantize(codes, element.data)).all(), "values beyond float32"
+            )
+        return node.emit(ConvertOp(node.emit(ConstOp(codes, element)), f32))
     return _read_as(node, codes, code_type(node, dtype_of(codes), shape(codes)))
 
 

@@ -121,8 +121,8 @@ class _Box:
     def _nest(self, value: Callable[[Sequence[Index]], Expr], clipped: bool = False) -> ForOp:
         """Loops over the box, or if `clipped` over the part of it that lies inside the array."""
         position, counts = list[Index](), dict[str, Index]()
-        for number, (axis, size) in enumerate(zip(self.axes, self.source.shape, strict=True)):
-            start, stop = ZERO, axis.length
+        for number, axis in enumerate(self.axes):
+            start, stop, size = ZERO, axis.length, self.source.shape[number]
             if clipped and self.scope.range(axis.first)[0] < 0:
                 start = index(apply("max", -axis.first, 0))
             if clipped and self.scope.range(axis.first.plus(axis.length))[1] > size:
