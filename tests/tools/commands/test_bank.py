@@ -112,7 +112,7 @@ def reading(*accesses, **loops):
         ({**CROSS, "groups": [{"kind": "read", "accesses": [], "loop": {}}]}, [], "did you mean loops?"),
         ({"name": "m"}, [], "memory 'm': Object missing required field `shape`"),
         ({"problems": []}, [], "at least one"),
-        ('{"problems": [', [], "truncated"),
+        ('{"problems": [', [], "line 1 column 15"),
         (NEST.replace("{mem.unroll = 4}", ""), [], "no memory is accessed twice in a cycle"),
         (NEST.replace("[%i]", "[%i * %i]"), [], "the index is not affine"),
         (NEST.replace("8xi8", "?xi8"), [], "only static shapes"),

@@ -107,7 +107,7 @@ def test_a_file_saved_by_an_editor_reads_the_same(command, name):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"", "is not a trace"),
+        (b"", "is empty"),
         (b"[]", "no events"),
         (b"[" * 100_000, "is not a trace"),
         (b"\xff\xfe", "not text in UTF-8"),
