@@ -17,6 +17,21 @@ loop.kernel @k schedule<steps = [<do = cache_read, loop = x, array = a, into = p
 
 // -----
 
+// An array of two axes may be read by its offset, as after a fuse.
+// CHECK: vector "p0" in <"3">
+// CHECK-NEXT: <"p[p0]"> = <"a[x * 3 + p0]">
+loop.kernel @k schedule<steps = [<do = cache_read, loop = x, array = a, into = p>]> {
+  loop.array <name = a, type = i8, shape = [4, 3], place = input>
+  loop.array <name = b, type = i8, shape = [4], place = output>
+  loop.for "x" in <"4"> {
+    loop.for "k" in <"3"> {
+      loop.store <"b[x]"> = <"b[x] + a[x * 3 + k]">
+    }
+  }
+}
+
+// -----
+
 // Only boxes at the edge test for padding.
 // CHECK: loop.if <"0 <= x - 1 and x + 1 < 4">
 // CHECK-NEXT: vector "p0" in <"3">
