@@ -1,13 +1,15 @@
-"""xDSL's parser, taught the locations that it cannot read by itself, and to notice misspelt keys."""
+"""xDSL's parser, mended where it disagrees with MLIR, and taught to notice misspelt keys."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import DictionaryAttr, LocationAttr
+from xdsl.dialects.builtin import DictionaryAttr, IndexType, LocationAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.utils.lexer import Token
@@ -24,6 +26,12 @@ class IrParser(Parser):
         # `mlir-opt` defines aliases of locations below their uses. On the first line, they renumber no other.
         aliases = "".join(f"{alias} " for alias in _LOCATION_ALIAS.findall(text))
         super().__init__(context, aliases + _LOCATION_ALIAS.sub("", text), name)
+
+    def parse_affine_map_of_ssa_ids(self) -> tuple[AffineMap, Sequence[SSAValue[IndexType]]]:
+        """The values in `%a[%i, %j]` are dimensions. xDSL makes them symbols, which a counter may not be."""
+        indices, operands = super().parse_affine_map_of_ssa_ids()
+        dimensions = [AffineExpr.dimension(position) for position in range(len(operands))]
+        return indices.replace_dims_and_symbols([], dimensions, len(operands), 0), operands
 
     def _parse_location(self) -> LocationAttr:
         """xDSL takes a name that is not ASCII for bytes."""
