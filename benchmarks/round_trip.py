@@ -55,7 +55,8 @@ def times(data: bytes, level: str) -> list[str]:
     started = time.process_time()
     text = rabbet.disassemble(data, level=level)
     between = time.process_time()
-    rabbet.assemble(text, into=data)
+    if rabbet.assemble(text, into=data) != data:
+        raise rabbet.RabbetError(f"the long stream does not come back from its {level}")
     return [level, f"{between - started:.1f} s", f"{time.process_time() - between:.1f} s"]
 
 

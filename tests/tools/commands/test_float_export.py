@@ -40,6 +40,13 @@ def test_the_samples_of_the_float_model_serve_the_integer_one(layout, expected):
     np.testing.assert_allclose(found[:, 0], expected, atol=np.ptp(expected) / 50)
 
 
+def test_a_nan_is_not_quantised(expected, capsys):
+    assert main(f"{COMPILE} --input-type int8".split()) == 0
+    np.savez("nan.npz", np.full((1, 3, 8, 6), np.nan))
+    assert main(["run", "net.tflite", "--input", "nan.npz", "--real"]) == 1
+    assert "holds a NaN" in capsys.readouterr().err
+
+
 def test_the_summary_has_what_firmware_needs(expected, capsys):
     assert main(f"{COMPILE} --input-type int8 --json".split()) == 0
     summary, model = json.loads(capsys.readouterr().out), read_model(Path("net.tflite").read_bytes())
