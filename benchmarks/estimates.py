@@ -1,26 +1,58 @@
-"""Compares `rabbet.estimate` with `rabbet.compile`."""
+"""How far `rabbet.estimate` and `rabbet.sketch` are from `rabbet.compile`, and how much faster."""
 
-from pathlib import Path
+import gc
 from time import process_time
+from typing import NamedTuple
 
 import rabbet
 from benchmarks.sections import NINE, Figures, Inputs, timed_table
 
 TARGET = "ethos-u55-128"
+OTHERS = "mlperf_ad_fc.tflite", "rnnoise.tflite", "microkws_qdq.onnx", "ultraface_slim320_ort_qdq.onnx"
 
 
-def row(model: Path) -> list[object]:
-    start, estimate = process_time(), rabbet.estimate(model, TARGET)
-    middle, compiled = process_time(), rabbet.compile(model, TARGET)
-    cycles, end = compiled.cycles, process_time()
-    times = f"{middle - start:.2f} s", f"{end - middle:.2f} s"
-    return [model.stem, estimate.sram, compiled.sram, estimate.cycles, cycles, *times]
+class Outcome(NamedTuple):
+    sram: int
+    cycles: int
+    seconds: float
+
+
+def outcome(function, model, **options) -> Outcome:
+    gc.collect()
+    start, result = process_time(), function(model, TARGET, **options)
+    return Outcome(result.sram, result.cycles, process_time() - start)
+
+
+def error(guess: int, real: int) -> str:
+    return f"{guess / max(real, 1) - 1:+z.0%}"
+
+
+def row(model) -> list[object]:
+    sketch = outcome(rabbet.sketch, model)
+    try:
+        estimate, built = (outcome(f, model, sram=sketch.sram) for f in (rabbet.estimate, rabbet.compile))
+    except rabbet.RabbetError:
+        return [model.stem, sketch.sram, "does not fit", *[""] * 5]
+    return [
+        *(model.stem, sketch.sram, f"{built.seconds:.2f} s"),
+        *(error(estimate.sram, built.sram), error(estimate.cycles, built.cycles)),
+        f"{built.seconds / estimate.seconds:.1f}x",
+        *(error(sketch.cycles, built.cycles), f"{built.seconds / sketch.seconds:.0f}x"),
+    ]
 
 
 def figures(inputs: Inputs) -> Figures:
-    models = inputs.models(*NINE[:3], "mobilenet_v2_224.tflite")
-    row(models[0])  # pays for the imports
+    models = inputs.models(*NINE, *OTHERS)
+    for model in {model.suffix: model for model in reversed(models)}.values():
+        row(model)  # pays for the imports
     titles = [
-        f"{figure}, `{call}`" for figure in ("SRAM", "Cycles", "Time") for call in ("estimate", "compile")
+        "Model",
+        "Budget",
+        "`compile`",
+        "`estimate`: SRAM",
+        "cycles",
+        "faster",
+        "`sketch`: cycles",
+        "faster",
     ]
-    yield "table", timed_table(["Model", *titles], map(row, models))
+    yield "table", timed_table(titles, map(row, models))

@@ -27,6 +27,19 @@ def deep(scale, blocks=5):
     return _classifier(net, x)
 
 
+def variant(seed):
+    """A point of an architecture search: stages of plain convolutions or of inverted residuals."""
+    net = FittedNet(seed, "int8")
+    side, channels, expansion = (int(net.rng.integers(*span)) for span in ((32, 129), (1, 4), (2, 7)))
+    x = net.input((1, side, side, 3))
+    for _ in range(net.rng.integers(2, 5)):
+        channels += int(net.rng.integers(0, 4))
+        x = net.conv(x, 8 * channels, int(net.rng.choice([3, 5])), stride=2, activation="RELU6")
+        for _ in range(net.rng.integers(1, 3)):
+            x = _block(net, x, 8 * channels * expansion) if seed % 2 else net.conv(x, 8 * channels, 3)
+    return _classifier(net, x)
+
+
 def branching(scale):
     net = FittedNet(2, "int8")
     x = net.conv(net.input((1, 16, 16, 3)), 16, 3, activation="RELU6")
