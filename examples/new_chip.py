@@ -1,22 +1,26 @@
-"""For a compiler engineer: compiles with the pass, the operator and the target of the package in acme/.
+"""For a compiler engineer: compiles for the two chips of the package in acme/, with its pass and operators.
 
-pip install examples/acme && python examples/new_chip.py MODEL OUTPUT
+pip install examples/acme && python examples/new_chip.py MODEL
 """
 
 import sys
 from pathlib import Path
 
-import acme
+import numpy as np
 
 import rabbet
 
 
-def build(model: Path, output: Path) -> None:
-    compiled = rabbet.compile(rabbet.transform(model, acme.TARGET, passes="acme-drop-softmax"))
-    output.write_bytes(compiled.data)
-    print(f"{compiled.target.name}: {compiled.sram:,} bytes of SRAM, about {compiled.milliseconds:.3f} ms")
-    print(f"{len(compiled.npu_layers)} layers on the NPU, {len(compiled.cpu_layers)} on the CPU")
+def compare_chips(model: Path) -> None:
+    outputs = []
+    for target in ("acme-a1", "acme-d1"):
+        compiled = rabbet.compile(rabbet.transform(model, target, passes="acme-drop-softmax"))
+        print(f"{target}: {compiled.sram:,} bytes of SRAM, about {compiled.milliseconds:.3f} ms")
+        outputs.append(rabbet.run(compiled).outputs)
+    if not all(map(np.array_equal, *outputs)):
+        sys.exit("the two chips disagree")
+    print("both give the same outputs")
 
 
 if __name__ == "__main__":
-    build(*map(Path, sys.argv[1:]))
+    compare_chips(*map(Path, sys.argv[1:]))

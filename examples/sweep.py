@@ -1,4 +1,4 @@
-"""For an architecture search: estimates variants of a network in several processes, and ranks those that fit.
+"""For an architecture search: sketches variants of a float network, and compiles the best few that fit.
 
 python examples/sweep.py [COUNT]
 """
@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 import rabbet
 
-SRAM = 48 * 1024
+TARGET, SRAM, MILLISECONDS, FINALISTS = "ethos-u55-128", 48 * 1024, 1.0, 3
 
 
 class Variant(NamedTuple):
@@ -22,47 +22,54 @@ class Variant(NamedTuple):
     width: int
     depth: int
 
+    def capacity(self) -> int:
+        """Stands in for the accuracy that a real search would predict."""
+        return self.pixels * self.width * self.depth
+
 
 def network(variant: Variant) -> onnx.ModelProto:
-    """A stack of 3x3 convolutions with random weights and one made-up scale. Estimates need no training."""
-    rng, nodes = np.random.default_rng(0), []
-    constants = {"scale": np.array(0.02, np.float32), "zero": np.array(0, np.int8)}
-
-    def add(operator: str, *inputs: str, **attributes: object) -> str:
-        nodes.append(helper.make_node(operator, inputs, [result := f"t{len(nodes)}"], **attributes))
-        return result
-
-    x, channels = "image", 3
+    """A stack of 3x3 convolutions with random weights. Figures need no training."""
+    rng, nodes, stored, x, channels = np.random.default_rng(0), [], [], "image", 3
     for layer in range(variant.depth):
-        constants[f"w{layer}"] = rng.integers(-20, 20, (variant.width, channels, 3, 3), np.int8)
-        real, weights = (add("DequantizeLinear", codes, "scale", "zero") for codes in (x, f"w{layer}"))
-        convolved = add("Conv", real, weights, pads=[1] * 4, strides=[1 + layer % 2] * 2)
-        x, channels = add("QuantizeLinear", add("Relu", convolved), "scale", "zero"), variant.width
-
-    image = helper.make_tensor_value_info(
-        "image", onnx.TensorProto.INT8, (1, 3, variant.pixels, variant.pixels)
-    )
-    stored = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+        weights = rng.normal(0, 0.1, (variant.width, channels, 3, 3)).astype(np.float32)
+        stored.append(numpy_helper.from_array(weights, f"weights{layer}"))
+        window = {"pads": [1] * 4, "strides": [1 + layer % 2] * 2}
+        nodes.append(helper.make_node("Conv", [x, f"weights{layer}"], [f"conv{layer}"], **window))
+        nodes.append(helper.make_node("Relu", [f"conv{layer}"], [x := f"relu{layer}"]))
+        channels = variant.width
+    shape = 1, 3, variant.pixels, variant.pixels
+    image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, shape)
     graph = helper.make_graph(nodes, "variant", [image], [helper.make_empty_tensor_value_info(x)], stored)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def measure(variant: Variant) -> rabbet.Estimate | rabbet.RabbetError:
-    try:
-        return rabbet.estimate(network(variant), "ethos-u55-128", sram=SRAM, nhwc=True)
-    except rabbet.RabbetError as error:
-        return error
+def sketch(variant: Variant) -> rabbet.Sketch:
+    return rabbet.sketch(network(variant), TARGET, sram=SRAM, nhwc=True)
+
+
+def build(variant: Variant) -> rabbet.Compiled:
+    images = np.random.default_rng(0).random((2, 3, variant.pixels, variant.pixels))
+    return rabbet.compile(
+        network(variant),
+        TARGET,
+        sram=SRAM,
+        nhwc=True,
+        calibrate=images,
+        input_type="int8",
+        output_type="int8",
+    )
 
 
 def sweep(count: int = 200) -> None:
     grid = itertools.product(range(16, 96, 16), range(8, 72, 8), range(2, 7))
     variants = list(itertools.starmap(Variant, grid))[:count]
     with ProcessPoolExecutor() as pool:
-        results = dict(zip(variants, pool.map(measure, variants), strict=True))
-    fitting = {variant: result for variant, result in results.items() if isinstance(result, rabbet.Estimate)}
-    for variant, result in sorted(fitting.items(), key=lambda entry: entry[1].cycles):
-        print(f"{variant}: {result.sram:,} bytes, {result.cycles:,} cycles")
-    print(f"{len(fitting)} of {len(variants)} fit {SRAM:,} bytes")
+        sketches = zip(variants, pool.map(sketch, variants), strict=True)
+        fitting = [v for v, found in sketches if found.sram <= SRAM and found.milliseconds <= MILLISECONDS]
+        print(f"{len(fitting)} of {len(variants)} fit {SRAM:,} bytes and about {MILLISECONDS:g} ms")
+        finalists = sorted(fitting, key=Variant.capacity, reverse=True)[:FINALISTS]
+        for variant, compiled in zip(finalists, pool.map(build, finalists), strict=True):
+            print(f"{variant}: {compiled.sram:,} bytes, {compiled.milliseconds:.3f} ms")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from rabbet.dialects.registry import DIALECTS, load_dialect
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_contents
 from rabbet.frontend.mlir_parser import IrParser
+from rabbet.frontend.plugins import outside_dialects
 
 EXCERPT = 160
 """Characters of IR in a message. One line may hold megabytes of weights."""
@@ -28,6 +29,8 @@ def parse_ir(text: bytes, name: str) -> ModuleOp:
     context = Context()
     for dialect in (Builtin, Func, *map(load_dialect, DIALECTS)):
         context.load_dialect(dialect)
+    for title, factory in outside_dialects():
+        context.register_dialect(title, factory)
     with reading_ir(name):
         require_contents(text)
         module = IrParser(context, text.decode("utf-8-sig"), name).parse_module()

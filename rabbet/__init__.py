@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rabbet.api.running import Result, run
     from rabbet.api.sketching import Sketch, sketch
     from rabbet.api.traces import compare_traces, read_trace, trace_tables
-    from rabbet.errors import RabbetError
+    from rabbet.errors import RabbetError, TooLarge, TooSlow
     from rabbet.sim.traces.model import Trace
     from rabbet.tools.banking.api import Banked, bank
     from rabbet.tools.report.page import report
@@ -29,6 +29,8 @@ __all__ = [
     "RabbetError",
     "Result",
     "Sketch",
+    "TooLarge",
+    "TooSlow",
     "Trace",
     "assemble",
     "bank",
@@ -54,6 +56,8 @@ _MODULES = {
     "RabbetError": "errors",
     "Result": "api.running",
     "Sketch": "api.sketching",
+    "TooLarge": "errors",
+    "TooSlow": "errors",
     "Trace": "sim.traces.model",
     "assemble": "api.assembling",
     "bank": "tools.banking.api",
@@ -76,3 +80,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'rabbet' has no attribute {name!r}")
     return getattr(import_module(f"rabbet.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

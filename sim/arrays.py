@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from rabbet.sim.tensors import Port
 
 _LONGEST_NAME = 16_000
 
+Inputs = str | PathLike[str] | Array | Sequence[Array] | Mapping[str, Array]
+"""An .npz file, the only input, or the inputs by position or by name. A leading axis counts inferences."""
+
 
 class Batch(NamedTuple):
     runs: list[list[Array]]
@@ -27,8 +31,13 @@ class Batch(NamedTuple):
     """Whether the arrays had a leading axis that counts inferences."""
 
 
-def read_batch(path: Path, ports: Sequence[Port], nhwc: bool = False) -> Batch:
-    return batch_of(read_arrays(path), ports, str(path), nhwc)
+def read_batch(given: Inputs, ports: Sequence[Port], nhwc: bool = False) -> Batch:
+    if isinstance(given, str | PathLike):
+        return batch_of(read_arrays(Path(given)), ports, str(given), nhwc)
+    if not isinstance(given, Mapping):
+        arrays = [given] if isinstance(given, np.ndarray) else given
+        given = {f"inputs[{position}]": array for position, array in enumerate(arrays)}
+    return batch_of({name: np.asarray(array) for name, array in given.items()}, ports, "the argument", nhwc)
 
 
 def batch_of(named: dict[str, Array], ports: Sequence[Port], source: str, nhwc: bool = False) -> Batch:

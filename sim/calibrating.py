@@ -14,7 +14,7 @@ from rabbet.dialects.npu.types import quantization_of, shape_of
 from rabbet.errors import RabbetError
 from rabbet.passes.preparation.quantize.calibration import LayerError, layer_errors, measure_ranges
 from rabbet.passes.preparation.recipes import apply_types, import_model, ready_to_calibrate
-from rabbet.sim.arrays import read_batch
+from rabbet.sim.arrays import Inputs, read_batch
 from rabbet.sim.tensors import Port
 
 _RUNS_FOR_ERRORS = 8
@@ -26,10 +26,13 @@ class Prepared(NamedTuple):
     """What calibration cost each layer, on the first few samples. Empty without calibration."""
 
 
-def prepare(source: Path | bytes, recipe: Recipe, calibration: Path | None = None) -> Prepared:
-    """A TFLite or ONNX model as an npu module. `calibration` is a file such as `rabbet run` takes."""
+def prepare(source: Path | bytes, recipe: Recipe, calibration: Inputs | None = None) -> Prepared:
+    """A TFLite or ONNX model as an npu module. `calibration` holds inputs such as `run` takes."""
     # With samples, the input's type is that of its codes, which do not exist yet.
-    module, errors = import_model(source, replace(recipe, input_type=None) if calibration else recipe), []
+    module, errors = (
+        import_model(source, recipe if calibration is None else replace(recipe, input_type=None)),
+        [],
+    )
     if calibration is not None:
         main = functions(ready_to_calibrate(module))[0]
         inputs = zip(main.args, input_ports(main), strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tomllib
+from operator import index
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -176,7 +177,7 @@ class Target(Record, frozen=True, kw_only=True):
         room = cluster.l1_bytes - cluster.stacks(self.cpu.cores, self.cpu.stack_bytes).total
         if room <= 0:
             raise RabbetError(f"the stacks of {self.name} leave nothing of its L1; lower its stack_bytes")
-        changed = msgspec.structs.replace(cluster, l2=l2 or cluster.l2)
+        changed = msgspec.structs.replace(cluster, l2=index(l2 or cluster.l2))
         return msgspec.structs.replace(self, sram=min(self.sram or room, room), cluster=changed)
 
     def device_name(self, memory: Memory) -> str:
@@ -257,7 +258,7 @@ def _convert(table: Any, source: str) -> Target:
 def attach(module: ModuleOp, target: Target, sram: int | None = None) -> None:
     """`sram` overrides the target's own budget."""
     if sram is not None:
-        target = _convert(msgspec.to_builtins(target) | {"sram": sram}, target.name)
+        target = _convert(msgspec.to_builtins(target) | {"sram": index(sram)}, target.name)
     module.attributes[TargetAttr.name] = TargetAttr.of(target)
 
 

@@ -48,7 +48,9 @@ def _lower(function: FuncOp, cpu: Processor) -> None:
         first = tiles[0]
         nest = Nest(tiles, [_in_place(first, source) for source in first.inputs], cpu)
         made = KernelOp(
-            f"{nest.op.name.removeprefix('npu.')}_{len(kernels)}", build(nest.op, nest), nest.finished()
+            f"{nest.op.name.removeprefix('npu.').replace('.', '_')}_{len(kernels)}",
+            build(nest.op, nest),
+            nest.finished(),
         )
         # Layers that differ only in their packed weights share a kernel.
         kernel = kernels.setdefault(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import StringIO
 from os import PathLike
@@ -32,9 +32,10 @@ from rabbet.errors import RabbetError, TooLarge, TooSlow, refusing
 from rabbet.lowering.ethosu_to_tflite import emit_tflite
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.cascade.apply_schedule import ApplySchedule
-from rabbet.passes.preparation.recipes import require_quantized
+from rabbet.passes.preparation.recipes import is_tflite, require_quantized
 from rabbet.passes.scheduling.files import Entry, Schedule
 from rabbet.passes.scheduling.graph import Graph
+from rabbet.targets.backends import backend_of
 from rabbet.targets.description import Target, attach, target_of
 from rabbet.targets.ethosu.limits import ERROR_STEPS
 from rabbet.targets.ethosu.timeline import estimate
@@ -63,14 +64,14 @@ class Approximation:
 class Compiled:
     """Sizes are in bytes. Cycles are estimates, and leave out the layers on the CPU."""
 
-    data: bytes = field(repr=False)
-    """The `.tflite` file. Empty where there are only `c_files`: without an Ethos-U, or from IR with loops."""
-    module: ModuleOp = field(repr=False)
+    data: bytes
+    """The `.tflite`, or what an outside backend emits. Empty where there are only `c_files`."""
+    module: ModuleOp
     """The IR after the last pass."""
-    schedule: Schedule | None = field(repr=False)
+    schedule: Schedule | None
     """Absent if the model was IR that had been scheduled already."""
-    approximations: list[Approximation] = field(repr=False)
-    quantization_errors: list[LayerError] = field(repr=False)
+    approximations: list[Approximation]
+    quantization_errors: list[LayerError]
     """What calibration cost each layer."""
 
     @cached_property
@@ -92,6 +93,8 @@ class Compiled:
 
     @cached_property
     def cycles(self) -> int:
+        if (own := backend_of(self.target).cycles(self.module)) is not None:
+            return own
         decoded = (decode_stream(stream.npu.data, stream.words()) for stream in streams(self.module))
         return sum(
             estimate(self.target, ((i.instruction, i.fetched) for i in found)).cycles for found in decoded
@@ -130,9 +133,16 @@ class Compiled:
         from rabbet.lowering.npu_to_c import NpuToC
 
         module = self.module
+        if self.data and not is_tflite(self.data):
+            raise RabbetError(f"{self.target.name} has an output format of its own, and no C")
         if self.target.accelerator:
             NpuToC().apply(Context(), module := module.clone())
         return emit_c(module, prefix, options)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Compiled for {self.target.name}: sram={self.sram}, flash={self.flash}, cycles={self.cycles}>"
+        )
 
     def __reduce__(self) -> tuple[Callable[..., Compiled], tuple[object, ...]]:
         """IR goes to another process as text, since pickle would recurse once for each operation."""
@@ -233,7 +243,8 @@ def _run(pipeline: NpuToEthosu, loaded: Loaded) -> Compiled:
         if isinstance(stage, ApplySchedule):
             chosen, approximations = _schedule_of(module), _approximations(module)
         stage.apply(context, module)
-    data = emit_tflite(module) if has_npu and not _loop_calls(module) else b""
+    if (data := backend_of(target_of(module)).emit(module)) is None:
+        data = emit_tflite(module) if has_npu and not _loop_calls(module) else b""
     return Compiled(data, module, chosen, approximations, loaded.errors)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import index
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict, Unpack, runtime_checkable
 
-from msgspec import ValidationError, to_builtins
+from msgspec import ValidationError
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
@@ -23,6 +24,7 @@ from rabbet.targets.description import Target, attach, load_target, target_of
 
 if TYPE_CHECKING:
     from rabbet.passes.preparation.quantize.calibration import LayerError
+    from rabbet.sim.arrays import Inputs
 
 
 @runtime_checkable
@@ -41,10 +43,11 @@ TargetChoice = str | PathLike[str] | Target | None
 class ModelOptions(TypedDict, total=False):
     """Changes to a model before it is compiled. Each is the option of `rabbet compile` with that name."""
 
-    calibrate: str | PathLike[str] | None
+    calibrate: Inputs | None
     precision: Precision
-    input_shapes: Mapping[str, Sequence[int]]
-    cut: Sequence[str]
+    input_shapes: Mapping[str, Sequence[int]] | Sequence[int]
+    """By name, or that of the only input."""
+    cut: str | Sequence[str]
     nhwc: bool
     input_type: EndType | None
     output_type: EndType | None
@@ -61,33 +64,10 @@ class Loaded(NamedTuple):
 
 
 def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack[ModelOptions]) -> Loaded:
-    if unknown := options.keys() - ModelOptions.__annotations__.keys():
-        hint = suggestion(min(unknown), [*ModelOptions.__annotations__, *_OTHER_OPTIONS])
-        raise TypeError(f"unexpected option {min(unknown)!r}{hint}")
-    cut = options.get("cut", ())
     chosen = target if target is None or isinstance(target, Target) else load_target(str(target))
-    recipe = Recipe(
-        shapes=tuple(
-            (name, tuple(map(int, shape))) for name, shape in options.get("input_shapes", {}).items()
-        ),
-        cut=(cut,) if isinstance(cut, str) else tuple(cut),
-        nhwc=options.get("nhwc", False),
-        input_type=options.get("input_type"),
-        output_type=options.get("output_type"),
-        precision=options.get("precision", "int8"),
-        state=tuple(options.get("state", {}).items()),
-    )
-    try:
-        convert(to_builtins(recipe), Recipe)
-    except ValidationError as error:
-        raise RabbetError(str(error)) from None
-    calibration = options.get("calibrate")
     model = model.SerializeToString() if isinstance(model, OnnxModel) else model
-    loaded = _read(
-        model if isinstance(model, bytes | ModuleOp) else Path(model),
-        recipe,
-        Path(calibration) if calibration else None,
-    )
+    source = model if isinstance(model, bytes | ModuleOp) else Path(model)
+    loaded = _read(source, _recipe(options), options.get("calibrate"))
     main = functions(loaded.module)[0]
     if not main.function_type.outputs.data and not any(isinstance(op, OutputOp) for op in main.body.ops):
         raise RabbetError("the model has no outputs")
@@ -102,11 +82,29 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
     return loaded
 
 
-def _read(model: Path | bytes | ModuleOp, recipe: Recipe, calibration: Path | None) -> Loaded:
+def _recipe(options: ModelOptions) -> Recipe:
+    if unknown := options.keys() - (known := ModelOptions.__annotations__).keys():
+        raise TypeError(
+            f"unexpected option {min(unknown)!r}{suggestion(min(unknown), [*known, *_OTHER_OPTIONS])}"
+        )
+    shapes, cut = options.get("input_shapes", {}), options.get("cut", ())
+    named = shapes if isinstance(shapes, Mapping) else {"": shapes}
+    fields = {name: value for name, value in options.items() if name in Recipe.__struct_fields__} | {
+        "shapes": [(name, list(map(index, shape))) for name, shape in named.items()],
+        "cut": [cut] if isinstance(cut, str) else cut,
+        "state": list(options.get("state", {}).items()),
+    }
+    try:
+        return convert(fields, Recipe)
+    except ValidationError as error:
+        raise RabbetError(str(error)) from None
+
+
+def _read(model: Path | bytes | ModuleOp, recipe: Recipe, calibration: Inputs | None) -> Loaded:
     if isinstance(model, ModuleOp) or (isinstance(model, Path) and model.suffix.lower() == ".mlir"):
         from rabbet.frontend.mlir import parse_ir, reading_ir, verify_model
 
-        if calibration or recipe != Recipe():
+        if calibration is not None or recipe != Recipe():
             raise RabbetError(
                 "shapes, cuts, types and calibration apply to a .tflite or .onnx model, not to IR"
             )

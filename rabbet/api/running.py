@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from xdsl.dialects.builtin import f32
 
 from rabbet.api.builds import Artifact, Build, File
+from rabbet.api.compiling import Compiled
 from rabbet.dialects.npu.arithmetic import dequantize, quantize
 from rabbet.dialects.npu.types import Array, quantization_of
 from rabbet.errors import RabbetError, refusing
+from rabbet.passes.preparation.recipes import is_tflite
 from rabbet.sim import check as checking
-from rabbet.sim.arrays import Batch, batch_of, read_batch
+from rabbet.sim.arrays import Batch, Inputs, read_batch
 from rabbet.sim.divergence.layers import Divergence, first_difference
 from rabbet.sim.folder import Folder
+from rabbet.sim.lowered import Lowered
 from rabbet.sim.samples import sample_runs
 from rabbet.sim.tensors import Port, Runnable
 
 CHECK_RUNS = 4
-
-Inputs = File | Array | Sequence[Array] | Mapping[str, Array]
-"""An .npz file, the only input, or the inputs by position or by name. A leading axis counts inferences."""
 
 progress = logging.getLogger("rabbet.progress")
 
@@ -88,10 +89,19 @@ def run(
     return Result(outputs, results, checks)
 
 
-def _opened(artifact: Artifact | Build | Folder) -> Build | Folder:
+def _opened(artifact: Artifact | Build | Folder) -> Build | Folder | Lowered:
     if isinstance(artifact, str | PathLike) and Path(artifact).is_dir():
         return Folder(Path(artifact))
+    if isinstance(artifact, Compiled) and not is_tflite(artifact.data):
+        return Lowered(artifact.module) if artifact.data else _folder_of(artifact)
     return artifact if isinstance(artifact, Build | Folder) else Build(artifact)
+
+
+def _folder_of(compiled: Compiled) -> Folder:
+    with TemporaryDirectory() as folder:
+        for name, text in compiled.c_files().items():
+            Path(folder, name).write_text(text, "utf-8")
+        return Folder(Path(folder))
 
 
 def _quantized(inputs: Inputs, program: Runnable) -> Batch:
@@ -113,13 +123,7 @@ def _real(codes: Array, port: Port) -> Array:
 
 
 def _batch(inputs: Inputs, ports: Sequence[Port], program: Runnable) -> Batch:
-    nhwc = bool(program.recipe and program.recipe.nhwc)
-    if isinstance(inputs, str | PathLike):
-        return read_batch(Path(inputs), ports, nhwc)
-    if not isinstance(inputs, Mapping):
-        arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
-        inputs = {f"inputs[{position}]": array for position, array in enumerate(arrays)}
-    return batch_of({name: np.asarray(array) for name, array in inputs.items()}, ports, "`inputs`", nhwc)
+    return read_batch(inputs, ports, bool(program.recipe and program.recipe.nhwc))
 
 
 class _Tracked(list[list[Array]]):

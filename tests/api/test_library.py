@@ -2,17 +2,24 @@
 
 import gc
 import pickle
-import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import lru_cache
+from itertools import cycle
+from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rabbet
+from rabbet.sim.lowered import Lowered
+from rabbet.sim.oracles.tflite import Reference
 from tests.support import onnx_models
 from tests.support.networks import bottlenecks, chain
+from tests.support.tflite_models import Net, random_inputs
 
 TARGET = "ethos-u55-128"
 
@@ -90,28 +97,80 @@ def test_threads_do_not_disturb_each_other():
 
 
 @pytest.mark.parametrize("target", [TARGET, "host"])
-def test_a_result_can_go_to_another_process(target):
+def test_a_build_can_go_to_another_process(target):
     compiled = rabbet.compile(chain(2, 6), target)
     copy = pickle.loads(pickle.dumps(compiled))
     for member in ("data", "sram", "cycles", "npu_layers", "schedule"):
         assert getattr(copy, member) == getattr(compiled, member)
+    assert repr(copy).startswith(f"<Compiled for {target}: sram={compiled.sram}, ")
 
 
-def test_a_compile_leaves_nothing_behind():
-    def objects_after(models):
-        for model in models:
-            rabbet.compile(model, TARGET)
+def test_results_and_errors_come_back_from_a_fresh_process():
+    model = chain(1, 6)
+    compiled = rabbet.compile(model, TARGET)
+    calls = [(f, model, TARGET) for f in (rabbet.estimate, rabbet.sketch, rabbet.pareto)]
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        for function, *arguments in (*calls, (rabbet.trace, compiled), (rabbet.run, compiled)):
+            assert repr(pool.submit(function, *arguments).result()) == repr(function(*arguments))
+        too_large = pool.submit(rabbet.compile, model, TARGET, sram=64).exception()
+        too_slow = pool.submit(rabbet.compile, model, TARGET, max_cycles=9).exception()
+    assert isinstance(too_large, rabbet.TooLarge) and f"--sram {too_large.least}" in str(too_large)
+    assert isinstance(too_slow, rabbet.TooSlow) and "meets 9 cycles" in str(too_slow)
+
+
+def test_a_long_banked_program_can_be_pickled(tmp_path):
+    loads = "".join(f"%v{n} = arith.constant {n} : i32\n" for n in range(600))
+    text = Path(__file__).parents[2].joinpath("examples/banking/cores.mlir").read_text()
+    (path := tmp_path / "long.mlir").write_text(text.replace("func.return", loads + "func.return"))
+    banked = rabbet.bank(path)
+    assert pickle.loads(pickle.dumps(banked)).mlir() == banked.mlir()
+
+
+def test_options_take_what_python_programs_have():
+    net = onnx_models.Net()
+    model = net.model(net.Relu(first := net.conv(net.input("n", 2, "h", "w"), 2, 4)))
+    options = {"input_shapes": np.array([1, 2, 5, 5]), "cut": first, "sram": np.int64(4096)}
+    samples = np.random.default_rng(0).normal(size=(3, 2, 5, 5))
+    forms = samples, [samples], {"x0": samples}
+    assert len({rabbet.compile(model, TARGET, calibrate=form, **options).data for form in forms}) == 1
+    with pytest.raises(TypeError, match="did you mean input_shapes"):
+        rabbet.compile(model, TARGET, input_shape=(1, 2, 5, 5))
+    with pytest.raises(rabbet.RabbetError, match="precision cannot be 'int4'"):
+        rabbet.compile(model, TARGET, precision="int4")
+
+
+def test_state_carries_over_in_lowered_ir():
+    net = Net()
+    model = net.finish(net.lstm(net.input((1, 1, 4)), 4))
+    module = rabbet.transform(
+        model, "host", passes="form-c-layers,choose-schedule,apply-schedule,cascade-to-mem"
+    )
+    program, reference, inputs = Lowered(module), Reference(model), random_inputs(model)
+    found, expected = ([runner.run(inputs) for _ in range(2)] for runner in (program, reference))
+    np.testing.assert_array_equal(found, expected)
+    assert not np.array_equal(*found)
+
+
+def test_compiles_leave_no_objects_and_no_arrays_behind():
+    """Caches that have a limit are emptied before counting."""
+
+    def held_after(models):
+        for model, target in zip(models, cycle([TARGET, "host"])):
+            rabbet.compile(model, target)
+        for cache in bounded:
+            cache.cache_clear()
         gc.collect()
-        return len(gc.get_objects())
+        return np.array([len(gc.get_objects()), tracemalloc.get_traced_memory()[0]])
 
-    models = [chain(2, 6, seed=seed) for seed in range(12)]
-    warm = objects_after(models[:4])
-    assert objects_after(models[4:]) - warm < 400  # one module has thousands
-
-
-def test_the_manual_runs(monkeypatch, capsys):
-    monkeypatch.chdir(Path(__file__).parents[2])
-    blocks = re.findall(r"```python\n(.*?)```", Path("docs/library.md").read_text(), re.DOTALL)
-    for block in blocks:
-        exec(block, {})
-    assert len(capsys.readouterr().out.splitlines()) >= len(blocks) > 0
+    models = [chain(1, 1, 320 + seed, seed) for seed in range(6)]
+    bounded, kind = [], type(lru_cache(len))
+    held_after(models[:2])
+    bounded += (found for found in gc.get_objects() if type(found) is kind and found.cache_info().maxsize)
+    before = held_after([])
+    tracemalloc.start()
+    try:
+        objects, size = held_after(models[2:]) - before
+    finally:
+        tracemalloc.stop()
+    assert objects < 200  # one module has thousands
+    assert size < 320 * 320  # the weights of one

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -74,10 +74,19 @@ class Banked:
             raise RabbetError("there is no func.func that accesses a memory, so nothing to run")
         return counts
 
+    def __reduce__(self) -> tuple[Callable[..., Banked], tuple[object, ...]]:
+        """IR goes to another process as text, since pickle would recurse once for each operation."""
+        return _restore, (self.solutions, *map(str, self.modules or ()))
+
     def _program(self) -> tuple[ModuleOp, ModuleOp]:
         if self.modules is None:
             raise RabbetError("that needs a program in MLIR, and JSON only states the accesses")
         return self.modules
+
+
+def _restore(solutions: list[Solution], *texts: str) -> Banked:
+    modules = [parse_mlir(text, "pickled IR") for text in texts]
+    return Banked(solutions, (modules[0], modules[1]) if modules else None)
 
 
 @refusing()

@@ -10,6 +10,7 @@ from rabbet.api.compiling import Compiled, compile
 from rabbet.api.layer_maps import LayerMap, map_beside
 from rabbet.errors import RabbetError
 from rabbet.lowering.ethosu_to_raw import emit_raw
+from rabbet.passes.preparation.recipes import is_tflite
 from rabbet.targets.memory_modes import split_mode
 from rabbet.tools.commands.compile_summary import Summary
 from rabbet.tools.options.model import add_model_arguments, model_options
@@ -45,7 +46,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _destination(arguments: argparse.Namespace, compiled: Compiled) -> tuple[str, Path]:
     """What to write, and where."""
-    form, target = arguments.emit or ("tflite" if compiled.data else "c"), compiled.target
+    usual = "tflite" if is_tflite(compiled.data) else "bin" if compiled.data else "c"
+    form, target = arguments.emit or usual, compiled.target
+    if usual == "bin" and arguments.emit not in (None, "mlir"):
+        arguments.usage_error(f"{target.name} has an output format of its own, so --emit can only be mlir")
     if not compiled.data and (form not in ("c", "mlir") or (arguments.report and target.accelerator)):
         why = "the IR holds loops" if target.accelerator else f"{target.name} has no Ethos-U"
         arguments.usage_error(f"{why}, so --emit is c or mlir{', without --report' * bool(arguments.report)}")
@@ -53,7 +57,7 @@ def _destination(arguments: argparse.Namespace, compiled: Compiled) -> tuple[str
         arguments.usage_error("--prefix goes with --emit c")
     if arguments.power_measurement and not target.cluster:
         arguments.usage_error(f"--power-measurement is for a PULP cluster, which {target.name} is not")
-    output = Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES[form]}")
+    output = Path(arguments.output or f"{arguments.model.stem}_rabbet{SUFFIXES.get(form, '.bin')}")
     if arguments.report and not target.accelerator:
         arguments.usage_error(f"--report shows an Ethos-U's commands, and {target.name} has none")
     return form, output

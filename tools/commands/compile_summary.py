@@ -46,7 +46,8 @@ class Summary:
         self.resolver = list(dict.fromkeys(op.custom_code or op.builtin for op in operators))
 
     def to_json(self) -> str:
-        names = ["cycles", "milliseconds", "npu_layers", "cpu_layers"] if self.target.accelerator else []
+        names = ["cycles", "milliseconds"] if self.target.accelerator or self.compiled.cycles else []
+        names += ["npu_layers", "cpu_layers"] if self.target.accelerator else []
         output = str(self.output).encode(errors="replace").decode()  # a path need not be UTF-8
         facts = {"output": output, "target": self.target.name, **self.sizes}
         ends = {"inputs": self.inputs, "outputs": self.outputs, "resolver": self.resolver}
@@ -62,10 +63,12 @@ class Summary:
     def _lines(self) -> Iterator[tuple[str, str]]:
         compiled, on_cpu = self.compiled, _cpu_lines(self.compiled)
         yield from self._memory_lines()
+        time = f"{compiled.milliseconds:.3f} ms at {self.target.clock_mhz:g} MHz"
         if self.target.accelerator:
-            time = f"{compiled.milliseconds:.3f} ms at {self.target.clock_mhz:g} MHz"
             yield "Cycles", f"{compiled.cycles:,} on the NPU, {time} (estimated)"
             yield "Layers", f"{len(compiled.npu_layers)} on the NPU, {len(on_cpu)} on the CPU"
+        elif compiled.cycles:
+            yield "Cycles", f"{compiled.cycles:,}, {time} (estimated)"
         yield from (("", line) for line in on_cpu)
         yield from (("Input", str(end)) for end in self.inputs)
         yield from (("Output", str(end)) for end in self.outputs)

@@ -1,5 +1,6 @@
-"""What the maker of an imaginary chip adds to rabbet."""
+"""What the maker of two imaginary chips adds to rabbet."""
 
 from pathlib import Path
 
-TARGET = Path(__file__).with_name("acme-a1.toml")
+A1 = Path(__file__).with_name("acme-a1.toml")
+D1 = Path(__file__).with_name("acme-d1.toml")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.universe import Universe
 
 from rabbet.dialects.npu.reductions import SoftmaxOp
 from rabbet.dialects.npu.signature import functions
@@ -23,6 +22,3 @@ class DropSoftmax(ModulePass):
             set_results(
                 main, [x.owner.input if isinstance(x.owner, SoftmaxOp) else x for x in returned(main)]
             )
-
-
-UNIVERSE = Universe(all_passes={DropSoftmax.name: lambda: DropSoftmax})

@@ -1,0 +1,42 @@
+"""IR with buffers as a model to run, for a chip whose own output only its maker can read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.ops import InputOp, OutputOp, PortOp
+from rabbet.dialects.npu.recipe import recipe_of
+from rabbet.dialects.npu.signature import functions
+from rabbet.dialects.npu.types import Array, quantization_of, shape_of
+from rabbet.sim.interpreter import real_zeros, run_function
+from rabbet.sim.tensors import Port
+
+
+class Lowered:
+    """Implements `rabbet.sim.tensors.Runnable`. State follows the other ports, in the same order."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module, self._main, self.recipe = module, functions(module)[0], recipe_of(module)
+        self.inputs, self.outputs = (
+            list(map(_port, self._ends(kind, False))) for kind in (InputOp, OutputOp)
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = [real_zeros(type_of(op.buffer).tensor) for op in self._ends(InputOp, True)]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        results = run_function(self._module, self._main, [*inputs, *self._state]).outputs
+        self._state = results[len(self.outputs) :]
+        return results[: len(self.outputs)]
+
+    def _ends(self, kind: type[PortOp], state: bool) -> list[PortOp]:
+        return [op for op in self._main.body.ops if isinstance(op, kind) and op.port.data.state == state]
+
+
+def _port(op: PortOp) -> Port:
+    tensor = type_of(op.buffer).tensor
+    return Port(op.port.data.name, shape_of(tensor), quantization_of(tensor))
