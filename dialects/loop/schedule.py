@@ -59,6 +59,14 @@ class CacheWrite(Step, frozen=True, kw_only=True, tag="cache_write"):
     into: str
 
 
+class Lengthen(Step, frozen=True, kw_only=True, tag="lengthen"):
+    """A sum of products gets more terms, such as to fill its last vector. They multiply zeros."""
+
+    to: int
+    array: str
+    """The local array of factors that gains the zeros."""
+
+
 class Bind(Step, frozen=True, kw_only=True, tag="bind"):
     """The cores share out the iterations."""
 
@@ -71,7 +79,7 @@ class Vectorize(Step, frozen=True, kw_only=True, tag="vectorize"):
     """Iterations may run side by side, as the lanes of vectors."""
 
 
-AnyStep = Split | Fuse | Reorder | Distribute | CacheRead | CacheWrite | Bind | Unroll | Vectorize
+AnyStep = Split | Fuse | Reorder | Distribute | CacheRead | CacheWrite | Lengthen | Bind | Unroll | Vectorize
 
 
 class Schedule(Record, frozen=True):

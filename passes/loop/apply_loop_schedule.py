@@ -14,7 +14,7 @@ from rabbet.dialects.loop.ops import ArrayOp, KernelOp, kernels
 from rabbet.dialects.loop.schedule import Step
 from rabbet.dialects.npu.base import layer_name
 from rabbet.errors import RabbetError
-from rabbet.passes.loop.steps import caching, ordering, running  # noqa: F401 (they register their steps)
+from rabbet.passes.loop.steps import caching, lengthening, ordering, running  # noqa: F401 (they register)
 from rabbet.passes.loop.steps.editing import Illegal, apply_step, check, loops_in, writes
 
 

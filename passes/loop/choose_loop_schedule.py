@@ -22,6 +22,7 @@ from rabbet.dialects.loop.schedule import (
     CacheWrite,
     Distribute,
     Fuse,
+    Lengthen,
     Reorder,
     Schedule,
     ScheduleAttr,
@@ -139,11 +140,17 @@ class _Chooser:
                 break
             yield Fuse(loop=name)
             along = name
+        if patch and self._row_length() > count["ky"] * count["kx"] * count["k"]:
+            yield Lengthen(loop=along, to=self._row_length(), array=patch.into)
         yield Split(loop="c", inner="channel", by=channels if shares_channels else block)
         if shares_channels:
             yield Reorder(loop="pixel", inside="c", writing="output")
             yield Bind(loop="c")
         yield from self._in_registers(along)
+
+    def _row_length(self) -> int:
+        """The weights of one channel, with the zeros that fill their last vector."""
+        return self.scope.arrays["weights"].shape[1]
 
     def _dot_buffers(self) -> tuple[int, int, CacheRead | None]:
         """The channels and the pixels whose sums fit the stack, and the copy of a window if it needs one."""
@@ -151,7 +158,7 @@ class _Chooser:
         (pixels, channels), depth = cpu.dot_block, count["c"]
         taps = count["ky"] * count["kx"]
         widens = not self.has_intrinsics and self._bytes("input") == 1 and depth >= channels
-        patch = taps * count["k"] * (2 if widens else self._bytes("input"))
+        patch = self._row_length() * (2 if widens else self._bytes("input"))
         block = max(min(MOST_SUMS, cpu.stack_bytes // (2 * pixels * self._bytes("sum")) // 8 * 8), channels)
         room = cpu.stack_bytes // (patch + (min(depth, block) + channels) * self._bytes("sum"))
         if (taps > 1 or self.is_padded or widens) and room and not self._is_grouped():

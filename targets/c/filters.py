@@ -16,7 +16,7 @@ from rabbet.targets.description import Processor
 
 class Filters(NamedTuple):
     weights: Array
-    """A row for each channel of the result, less the zero point."""
+    """A row for each channel of the result, less the zero point. Zeros may fill its last vector."""
     bias: Array
     """In the type of the sums. Except in a transposed convolution, it makes up for the input's zero point."""
     rescaling: Rescaling | None
@@ -44,6 +44,8 @@ class Filters(NamedTuple):
             bias = bias - zero_point * weights.sum(1, np.int64)
         sums = np.int32 if bounds.max() < ROOM_32 else np.int64
         by_rows = isinstance(op, ConvOp | FullyConnectedOp) and weights.shape[1] >= cpu.shortest_dot
+        if by_rows and sums == np.int32:
+            weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % cpu.shortest_dot)])
         return cls(
             weights, bias.astype(sums), Rescaling.of(op.scaling(), bounds, op.output.data.offsets), by_rows
         )

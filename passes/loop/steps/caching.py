@@ -160,10 +160,10 @@ def cache_read(step: CacheRead, loop: ForOp) -> None:
     Rewriter.insert_op([array, *copy], InsertPoint.at_start(loop.body.block))
     for op in copy:
         for nest in [op] if isinstance(op, ForOp) else [region.block.first_op for region in op.regions]:
-            _lengthen_runs(cast(ForOp, nest))
+            _join_runs(cast(ForOp, nest))
 
 
-def _lengthen_runs(nest: ForOp) -> None:
+def _join_runs(nest: ForOp) -> None:
     """Fuses the innermost loops of a copy as far as they are contiguous, and vectorises the result."""
     anchor, before = nest.parent_block(), nest.prev_op
     for outer in reversed(loops_in(nest)[:-1]):

@@ -13,7 +13,7 @@ import rabbet
 from rabbet.api.loading import load
 from rabbet.dialects.npu.elementwise import AddOp
 from rabbet.dialects.npu.signature import Port, model_module
-from rabbet.dialects.npu.types import element_of
+from rabbet.dialects.npu.types import element_of, quantized
 from rabbet.errors import RabbetError
 from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.loops_to_c import emit_c
@@ -26,7 +26,7 @@ from tests.support import operators
 from tests.support.c_builds import SANITIZERS, assert_same, built, needs, needs_arm, needs_cc
 from tests.support.networks import bottlenecks
 from tests.support.random_graphs import random_graph
-from tests.support.tflite_models import random_inputs
+from tests.support.tflite_models import Net, random_inputs
 
 SLOW_FLASH = """
 extends = "host"
@@ -45,6 +45,17 @@ def check_twice(folder, model):
     runs = [random_inputs(model, seed) for seed in (0, 1, 0)]
     for found, inputs in zip(folder.run_all(runs), runs, strict=True):
         assert_same(found, run_reference(model, inputs))
+
+
+@needs_cc
+@pytest.mark.parametrize("sram", [None, 1000])
+def test_dot_products_on_the_host_fill_their_last_vector(tmp_path, sram):
+    net = Net()
+    x = net.conv(net.input((1, 7, 5, 3), quantized(np.int8, 0.05, 7)), 17, 3)
+    model = net.finish(net.conv(net.conv(x, 24), 9, (1, 3), dilation=2))
+    check_twice(built(model, "host", tmp_path, flags=SANITIZERS, sram=sram), model)
+    terms = re.findall(r"< (\d+); \w+\+\+\) {\s+dot\[0\] \+=", (tmp_path / "model.c").read_text())
+    assert set(terms) == {"32", "80"}
 
 
 @needs_cc
