@@ -27,6 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rabbet
+from benchmarks.sections import Figures, Inputs, timed_table
 from rabbet.dialects.npu.types import Array
 from rabbet.sim.folder import Folder
 from rabbet.sim.interpreter import interpret
@@ -37,7 +38,10 @@ from tests.support.mutations import KINDS, Mutant, mutant_of
 
 MEMORY_BYTES = 4 << 30
 REFUSAL_SECONDS, CPU_SECONDS, WALL_SECONDS = 5, 60, 600
-FAILURES = "CRASH", "HANG", "WRONG"
+FIRST, COUNT = 100_000, 1000
+PASSES = "Refused", "Match a runtime", "Match the interpreter", "Not compared"
+FAILURES = "Crashed", "Hung", "Wrong"
+TITLES = "Kind", *PASSES, *FAILURES, "Slowest"
 
 
 class Outcome(NamedTuple):
@@ -51,11 +55,11 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
     try:
         if mutant.target is None:
             rabbet.run(path)
-            return Outcome("ran")
+            return Outcome("Not compared", "it ran")
         compiled = rabbet.compile(path, mutant.target)
         files = {} if compiled.data else compiled.c_files()
     except rabbet.RabbetError as error:
-        return Outcome("refused", str(error))
+        return Outcome("Refused", str(error))
     if files:
         write_folder(folder / "c", files)
     program = Folder(folder / "c", variables={"CFLAGS": "-O0"}) if files else compiled
@@ -63,13 +67,13 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
         outcome = None if mutant.suffix == ".mlir" else _against_reference(program, path)
         return outcome or _against_interpreter(program, path, mutant.target)
     except MemoryError:
-        return Outcome("cannot be simulated", "out of memory")
+        return Outcome("Not compared", "out of memory")
     except rabbet.RabbetError as error:
         # Commands are like assembly: they can be well formed, and yet read what nothing wrote.
         if mutant.suffix == ".mlir" and b"ethosu." in mutant.data:
-            return Outcome("stopped by the simulator", str(error))
+            return Outcome("Refused", str(error))
         beyond = re.search("can be simulated|only TFLite's own kernels", error.message)
-        return Outcome("cannot be simulated" if beyond else "WRONG", str(error))
+        return Outcome("Not compared" if beyond else "Wrong", str(error))
 
 
 def _against_reference(program: Folder | rabbet.Compiled, path: Path) -> Outcome | None:
@@ -81,15 +85,15 @@ def _against_reference(program: Folder | rabbet.Compiled, path: Path) -> Outcome
             return None
         raise
     if result.passed:
-        return Outcome("match a reference")
-    return None if any(map(_is_saturated, result.outputs)) else Outcome("WRONG", str(result.checks))
+        return Outcome("Match a runtime")
+    return None if any(map(_is_saturated, result.outputs)) else Outcome("Wrong", str(result.checks))
 
 
 def _against_interpreter(program: Folder | rabbet.Compiled, path: Path, target: str) -> Outcome:
     (inputs,) = sample_runs((program if isinstance(program, Folder) else Program(program.data)).inputs, 1)
     found, expected = rabbet.run(program, inputs).outputs, interpret(rabbet.transform(path, target), inputs)
     same = all(np.array_equal(*pair, equal_nan=True) for pair in zip(found, expected, strict=True))
-    return Outcome("match the interpreter") if same else Outcome("WRONG", "differs from the interpreter")
+    return Outcome("Match the interpreter") if same else Outcome("Wrong", "differs from the interpreter")
 
 
 def _is_saturated(output: Array) -> bool:
@@ -100,7 +104,7 @@ def _judge_all(kind: str, seeds: Sequence[int], folder: Path, parent: Connection
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
 
     def give_up(*_: object) -> None:
-        parent.send(Outcome("HANG", "".join(traceback.format_stack(limit=9)[:-1]), CPU_SECONDS))
+        parent.send(Outcome("Hung", "".join(traceback.format_stack(limit=9)[:-1]), CPU_SECONDS))
         os._exit(0)
 
     signal.signal(signal.SIGPROF, give_up)
@@ -111,10 +115,10 @@ def _judge_all(kind: str, seeds: Sequence[int], folder: Path, parent: Connection
             with warnings.catch_warnings(action="error"):
                 outcome = judge(mutant, folder)
         except Exception:
-            outcome = Outcome("CRASH", traceback.format_exc(-5, chain=False))
+            outcome = Outcome("Crashed", traceback.format_exc(-5, chain=False))
         signal.setitimer(signal.ITIMER_PROF, 0)
-        if (seconds := time.process_time() - start) > REFUSAL_SECONDS and outcome.word == "refused":
-            outcome = Outcome("HANG", f"a slow refusal: {outcome.details}")
+        if (seconds := time.process_time() - start) > REFUSAL_SECONDS and outcome.word == "Refused":
+            outcome = Outcome("Hung", f"a slow refusal: {outcome.details}")
         parent.send(outcome._replace(seconds=seconds))
         if outcome.word in FAILURES:
             return
@@ -132,38 +136,44 @@ def outcomes(kind: str, seeds: Sequence[int], folder: Path) -> Iterator[tuple[in
         while seeds and outcome.word not in FAILURES:
             try:
                 outcome = (
-                    receiver.recv() if receiver.poll(WALL_SECONDS) else Outcome("HANG", "outside Python")
+                    receiver.recv() if receiver.poll(WALL_SECONDS) else Outcome("Hung", "outside Python")
                 )
             except EOFError:
-                outcome = Outcome("CRASH", "the process died")
+                outcome = Outcome("Crashed", "the process died")
             yield seeds[0], outcome
             seeds = seeds[1:]
         child.join(5)
         child.kill()
 
 
+def tally(kind: str, seeds: Sequence[int], verbose: bool = False) -> tuple[str, ...]:
+    """A row under `TITLES`."""
+    mutant_of(kind, 0)  # builds the corpus once, rather than in each child
+    counts, slowest = Counter[str](), 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        for seed, (word, details, seconds) in outcomes(kind, seeds, Path(folder)):
+            counts[word] += 1
+            slowest = max(slowest, seconds)
+            if word in FAILURES or verbose:
+                print(f"{word} {kind} {seed} ({seconds:.1f} s): {details}", flush=True)
+    return f"`{kind}`", *(f"{counts[word]:,}" for word in (*PASSES, *FAILURES)), f"{slowest:.1f} s"
+
+
+def figures(inputs: Inputs) -> Figures:
+    yield "mutants", timed_table(TITLES, (tally(kind, range(FIRST, FIRST + COUNT)) for kind in KINDS))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
-    parser.add_argument("--count", type=int, default=1000, help="of each kind")
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=COUNT, help="of each kind")
+    parser.add_argument("--first", type=int, default=FIRST)
     parser.add_argument("--verbose", action="store_true", help="print every outcome")
     arguments = parser.parse_args()
-    failures, seeds = 0, range(arguments.first, arguments.first + arguments.count)
-    with tempfile.TemporaryDirectory() as folder:
-        for kind in arguments.kinds or KINDS:
-            mutant_of(kind, 0)  # builds the corpus once, rather than in each child
-            counts, times = Counter[str](), []
-            for seed, (word, details, seconds) in outcomes(kind, seeds, Path(folder)):
-                counts[word] += 1
-                times.append(seconds)
-                failures += word in FAILURES
-                if word in FAILURES or arguments.verbose:
-                    print(f"{word} {kind} {seed} ({seconds:.1f} s): {details}", flush=True)
-            tally = ", ".join(f"{count:,} {word}" for word, count in counts.most_common())
-            slow = sum(seconds > REFUSAL_SECONDS for seconds in times)
-            print(f"{kind}: {tally}; {slow} over {REFUSAL_SECONDS} s, at most {max(times):.1f} s", flush=True)
-    return int(failures > 0)
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    rows = [tally(kind, seeds, arguments.verbose) for kind in arguments.kinds or KINDS]
+    print(timed_table(TITLES, rows))
+    return int(any(count != "0" for row in rows for count in row[1 + len(PASSES) : -1]))
 
 
 if __name__ == "__main__":

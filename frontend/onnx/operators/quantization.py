@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import Shape
-from rabbet.dialects.npu import arithmetic
+from rabbet.dialects.npu.arithmetic import along_axis, centered
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.types import (
@@ -57,11 +57,11 @@ def dequantize(node: Node) -> SSAValue:
     codes = node.tensor(0)
     if isinstance(codes, np.ndarray):
         element = code_type(node, codes.dtype, codes.shape)
-        if codes.dtype == np.int32:  # a bias
-            refuse_unless(not any(element.data.zero_points), "a zero point for int32")
-            refuse_unless(
-                np.isfinite(arithmetic.dequantize(codes, element.data)).all(), "values beyond float32"
-            )
+        q = element.data
+        refuse_unless(codes.dtype != np.int32 or not any(q.zero_points), "a zero point for int32")
+        if max(q.scales) > 1e20:
+            largest = np.abs(centered(codes, q) * along_axis(q.scales, q, codes.ndim)).max(initial=0)
+            refuse_unless(largest < 2.0**129, "values beyond float32")  # a mask may round up to 2**128
         return node.emit(ConvertOp(node.emit(ConstOp(codes, element)), f32))
     return _read_as(node, codes, code_type(node, dtype_of(codes), shape(codes)))
 

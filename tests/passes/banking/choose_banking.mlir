@@ -112,10 +112,10 @@ func.func @aliased(%m: memref<8xi8>, %other: memref<8xi8>) {
 
 // -----
 
-// CHECK: a loop takes mem.unroll and mem.unsynchronised, not mem.unsynchronized
+// CHECK: a loop takes mem.unroll and mem.unsynchronised, not mem.pipelined
 func.func @misspelt(%m: memref<8xi8>) {
   affine.for %i = 0 to 8 {
     %a = affine.load %m[%i] : memref<8xi8>
-  } {mem.unroll = 2, mem.unsynchronized}
+  } {mem.unroll = 2, mem.pipelined}
   func.return
 }

@@ -139,7 +139,7 @@ def test_a_stream_that_would_not_run_is_converted_with_a_warning(run):
         (b".stream ethos-u55-128\nSTOP 0\n" * 2, "vela", "has 1 command stream(s), but 2 are given"),
         (b".stream ethos-u55-128\nSTOP 0", "model", "the model has no command stream"),
         (b"\n; caf\xe9", "vela", "a.s:2: this is not text in UTF-8"),
-        (b"", "vela", "there is no stream"),
+        (b"; idle", "vela", "there is no stream"),
     ],
 )
 def test_a_refusal_leaves_the_output_alone(run, text, into, message):
