@@ -11,7 +11,7 @@ import msgspec
 
 from rabbet.dialects.npu.capacity import MOST_FILE_BYTES
 from rabbet.dialects.spelling import convert
-from rabbet.errors import RabbetError, refusing
+from rabbet.errors import RabbetError, located, refusing
 
 T = TypeVar("T")
 
@@ -19,7 +19,9 @@ T = TypeVar("T")
 @refusing()
 def read_file(path: Path) -> bytes:
     require_readable(path)
-    return path.read_bytes()
+    with located(path):
+        _refuse_lfs_pointer(data := path.read_bytes())
+    return data
 
 
 def read_text(path: Path) -> str:
@@ -68,5 +70,9 @@ def require_contents(data: bytes) -> None:
     """Refuses what a failed export or checkout leaves in a model's place."""
     if not data:
         raise RabbetError("the model file is empty; export or download it again")
+    _refuse_lfs_pointer(data)
+
+
+def _refuse_lfs_pointer(data: bytes) -> None:
     if data.startswith(b"version https://git-lfs"):
-        raise RabbetError("the file is a Git LFS pointer, not the model; fetch that with `git lfs pull`")
+        raise RabbetError("the file is a Git LFS pointer; fetch its contents with `git lfs pull`")

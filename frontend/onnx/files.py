@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx.checker import ValidationError
 from onnx.inliner import inline_local_functions
+from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.npu.capacity import require_operators
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file, require_contents
 
 Source = Path | bytes | onnx.ModelProto
+Callee = tuple[str, str, str]
+"""The domain, name and overload of an operator or a function."""
 OLDEST_OPSET = 7
 """Before this, broadcasting had other rules."""
 
@@ -34,7 +39,30 @@ def read_model(source: Source) -> onnx.ModelProto:
         raise RabbetError(f"opset {opset} is too old; export the model with opset {OLDEST_OPSET} or later")
     if opset > newest:
         raise RabbetError(f"opset {opset} is newer than {newest}; upgrade the onnx package, or export lower")
-    return inline_local_functions(model) if model.functions else model
+    return _inlined(model) if model.functions else model
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A few functions that each call the next one twice would fill the memory, so they are counted first."""
+    calls = {(f.domain, f.name, f.overload): list(_calls(f.node)) for f in model.functions}
+    sizes: dict[Callee, int] = {}
+    try:
+        for callee in TopologicalSorter(calls).static_order():
+            sizes[callee] = sum(sizes[inner] for inner in calls[callee]) if callee in calls else 1
+        require_operators(sum(sizes.get(callee, 1) for callee in _calls(model.graph.node)))
+        return inline_local_functions(model)
+    except CycleError as error:
+        raise RabbetError(f"the model is cyclic: its function {error.args[1][0][1]!r} calls itself") from None
+    except (VerifyException, ValidationError, RuntimeError) as error:
+        raise RabbetError(f"the model's functions cannot be inlined: {error}") from error
+
+
+def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[Callee]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for attribute in node.attribute:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _calls(graph.node)
 
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:

@@ -13,6 +13,7 @@ from flatbuffers.number_types import Int32Flags
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
+from rabbet.dialects.npu.capacity import MOST_OPERATORS
 from rabbet.dialects.npu.types import Array, plain_type, quantized
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_contents
@@ -41,6 +42,9 @@ def read_model(data: bytes) -> Model:
 
 def _read(data: bytes) -> Model:
     file = tflite.Model.GetRootAs(data)
+    if (count := sum(graph.OperatorsLength() for graph in _tables(file, "Subgraphs"))) > MOST_OPERATORS:
+        damage = f"{DAMAGED}: " * (4 * count > len(data))
+        raise RabbetError(f"{damage}a model may have {MOST_OPERATORS:,} operators, not {count:,}")
     buffers = [_contents(buffer, data) for buffer in _tables(file, "Buffers")]
     codes = _tables(file, "OperatorCodes")
     main, *others = [

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tflite
+from onnx import helper
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -85,6 +86,20 @@ def with_bias(net, x, *quantization):
     return net.Add(x, net.DequantizeLinear(np.int32([5]), *quantization))
 
 
+def with_functions(depth, inner):
+    """Each calls the one before twice."""
+    net = onnx_models.Net()
+    model = net.model(net.Relu(net.input(1, 4)))
+    model.opset_import.add(domain="local", version=1)
+    for level in range(depth):
+        domain = "" if inner == "Relu" else "local"
+        nodes = [helper.make_node(inner, [a], [b], domain=domain) for a, b in ("ab", "bc")]
+        inner = f"F{level}"
+        model.functions.append(helper.make_function("local", inner, ["a"], ["c"], nodes, model.opset_import))
+    model.graph.node[-1].op_type, model.graph.node[-1].domain = inner, "local"
+    return ".onnx", model.SerializeToString()
+
+
 def transposes(net, x):
     return reduce(lambda x, _: net.Transpose(x), range(201), x)
 
@@ -133,6 +148,8 @@ MODELS = {
         ".tflite",
         edit(chain(1), lambda m: setattr(m.buffers[1], "offset", 2**63)),
     ),
+    "function 'F0' calls itself": lambda: with_functions(1, inner="F0"),
+    "cannot be inlined: a model may unroll": lambda: with_functions(40, inner="Relu"),
     "at most 200 operators in a row": lambda: onnx_model(transposes),
     "an axis may have 16,777,216": lambda: onnx_model(lambda net, x: net.Relu(x), (1, 10**8)),
     "a tensor may have 16 axes": lambda: onnx_model(lambda net, x: net.Relu(x), (1,) * 17),
@@ -209,7 +226,9 @@ def test_arrays(refusal):
     np.lib.format.write_array_header_1_0(header, {"descr": "|i1", "fortran_order": False, "shape": (2**50,)})
     with zipfile.ZipFile("boastful.npz", "w") as file:
         file.writestr("x.npy", header.getvalue())
-    for name, words in {"wrong.npz": "must have the shape", "boastful.npz": "not an intact"}.items():
+    Path("pointer.npz").write_bytes(LFS)
+    messages = {"wrong.npz": "must have the shape", "boastful.npz": "not an intact", "pointer.npz": "Git LFS"}
+    for name, words in messages.items():
         assert words in refusal("rabbet", "run", "built.tflite", "--input", name, "--output", "out")
 
 
@@ -239,6 +258,12 @@ def test_of_two_codes_for_an_operator_the_larger_counts_as_in_tflite():
     inputs = random_inputs(model)
     found = rabbet.run(rabbet.compile(model, TARGET), inputs).outputs[0]
     np.testing.assert_array_equal(found, run_reference(model, inputs)[0])
+
+
+def test_too_many_operators_are_refused_before_any_is_read(monkeypatch):
+    monkeypatch.setattr("rabbet.frontend.tflite.reader.MOST_OPERATORS", 2)
+    with pytest.raises(rabbet.RabbetError, match=r"^a model may have 2 operators, not 3"):
+        rabbet.compile(chain(3, 4), TARGET)
 
 
 def test_a_bias_is_not_rounded_away_by_a_coarse_input():
