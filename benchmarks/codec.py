@@ -56,7 +56,7 @@ def weight_streams(compiled: bytes) -> list[bytes]:
         return bytes(regions[span.region][span.offset : span.offset + span.length])
 
     for operator in model.operators:
-        if operator.custom_code != "ethos-u":
+        if not operator.calls_npu:
             continue
         payload, constants = (model.tensors[index].data for index in operator.inputs[:2])
         regions[CONSTANTS] = bytearray(b"" if constants is None else constants.tobytes())

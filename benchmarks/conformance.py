@@ -25,7 +25,7 @@ from tests.support.vela import compile_all
 
 
 def cpu_operators(compiled: bytes) -> int:
-    return sum(operator.custom_code != "ethos-u" for operator in read_model(compiled).operators)
+    return sum(not operator.calls_npu for operator in read_model(compiled).operators)
 
 
 def objection(judge: Path, compiled: bytes, original: Path) -> str | None:

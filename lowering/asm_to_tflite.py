@@ -14,8 +14,7 @@ import tflite
 
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
-from rabbet.frontend.tflite.model import ABSENT
-from rabbet.lowering.ethosu_to_tflite import OPERATOR
+from rabbet.frontend.tflite.model import ABSENT, NPU_OPERATOR
 from rabbet.lowering.npu_to_tflite.writer import ALIGNMENT
 from rabbet.targets.ethosu.assembly.listing import Listing
 from rabbet.targets.ethosu.payload import builtin_name, read_header, rewrap, unwrap
@@ -75,13 +74,13 @@ def _payloads(data: bytes) -> list[_Payload]:
     model, file = read_model(data), tflite.Model.GetRootAs(data)
     payloads = []
     for number, graph in enumerate((model, *model.subgraphs)):
-        for index in ((op.inputs or [ABSENT])[0] for op in graph.operators if op.custom_code == OPERATOR):
+        for index in ((op.inputs or [ABSENT])[0] for op in graph.operators if op.calls_npu):
             if index == ABSENT or (values := graph.tensors[index].data) is None:
-                raise RabbetError(f"an {OPERATOR} operator lacks its first input, the payload")
+                raise RabbetError(f"an {NPU_OPERATOR} operator lacks its first input, the payload")
             tensor = file.Subgraphs(number).Tensors(index)
             buffer = file.Buffers(tensor.Buffer())
             if values.shape != (values.nbytes,) or not buffer.DataLength():
-                raise RabbetError(f"the payload of an {OPERATOR} operator is not a plain list of bytes")
+                raise RabbetError(f"the payload of an {NPU_OPERATOR} operator is not a plain list of bytes")
             payloads.append(_Payload(values.tobytes(), _first_field(buffer), _first_field(tensor)))
     if not payloads:
         raise RabbetError("the model has no command stream; pass it through `rabbet compile` first")

@@ -37,11 +37,11 @@ from rabbet.dialects.npu.recipe import RECIPE_METADATA, recipe_of
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array, dtype_of, plain_type, tensor_type
 from rabbet.errors import RabbetError
+from rabbet.frontend.tflite.model import NPU_OPERATOR
 from rabbet.lowering.npu_to_tflite import ModelWriter, write_layer
 from rabbet.targets.description import target_of
 from rabbet.targets.ethosu.payload import wrap
 
-OPERATOR = "ethos-u"
 PLAN = "OfflineMemoryAllocation"
 _OPTIONS = bytes([1, 4, 1])
 """The FlexBuffer of the integer 1, which the operator checks for."""
@@ -163,7 +163,7 @@ class _Emitter:
 
     def _call_npu(self, payload: bytes, reads: list[int], writes: list[int]) -> None:
         commands = self._bytes("commands", len(payload), np.frombuffer(payload, np.uint8))
-        self.writer.add_custom(OPERATOR, [commands, *self._regions, *reads], writes, _OPTIONS)
+        self.writer.add_custom(NPU_OPERATOR, [commands, *self._regions, *reads], writes, _OPTIONS)
 
     @cached_property
     def _regions(self) -> list[int]:

@@ -18,7 +18,6 @@ from rabbet.errors import RabbetError, located
 from rabbet.frontend.files import read_file
 from rabbet.frontend.tflite import import_tflite, read_model
 from rabbet.frontend.tflite.model import Model
-from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation.recipes import is_tflite
 from rabbet.sim.interpreter import real_zeros, run_function
 from rabbet.sim.oracles.tflite import Reference
@@ -111,7 +110,7 @@ def _check(program: Runnable, original: Path, runs: Sequence[Run]) -> list[Compa
 
 def check_tflite(program: Runnable, original: bytes, runs: Iterable[Run]) -> list[Comparison]:
     model = read_model(original)
-    if any(operator.custom_code == OPERATOR for operator in model.operators):
+    if any(operator.calls_npu for operator in model.operators):
         raise RabbetError("the model to check against is compiled too; give the original instead")
     inputs, outputs = ([Port.of(model.tensors[i]) for i in ends] for ends in (model.inputs, model.outputs))
     _require_alike("inputs", program.inputs, inputs)

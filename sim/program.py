@@ -16,8 +16,7 @@ from rabbet.dialects.npu.recipe import RECIPE_METADATA, Recipe
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import import_model, read_model
-from rabbet.frontend.tflite.model import ABSENT, Operator
-from rabbet.lowering.ethosu_to_tflite import OPERATOR
+from rabbet.frontend.tflite.model import ABSENT, NPU_OPERATOR, Operator
 from rabbet.sim.cpu import Builtin, VariableAccess
 from rabbet.sim.ethosu import Memory, Region, Stream
 from rabbet.sim.ethosu.operands import BUS_BYTES
@@ -70,7 +69,7 @@ class Program:
 
     def __init__(self, data: bytes) -> None:
         self.model = model = read_model(data)
-        calls = [operator for operator in model.operators if operator.custom_code == OPERATOR]
+        calls = [operator for operator in model.operators if operator.calls_npu]
         self.tensors = Tensors(model)
         if not calls and not self.tensors.arena_bytes:
             raise RabbetError("the model is not compiled for Ethos-U; pass it through `rabbet compile` first")
@@ -154,11 +153,11 @@ class Program:
         return timeline.Timing(cycles, events)
 
     def _add(self, index: int, operator: Operator) -> None:
-        if operator.custom_code == OPERATOR:
+        if operator.calls_npu:
             try:
                 self.partitions.append(partition := self._partition(index, operator))
             except RabbetError as error:
-                raise RabbetError(f"operator {index} ({OPERATOR}): {error}") from None
+                raise RabbetError(f"operator {index} ({NPU_OPERATOR}): {error}") from None
             self._steps[index] = partition.stream
             return
         self.cpu_operators.append(operator.title)

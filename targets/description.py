@@ -79,7 +79,10 @@ class Processor(Record, frozen=True):
     call_cycles: Cycles
     """What it takes to start a tile."""
     shortest_dot: Positive = 1
-    """Sums of fewer products run with a channel in each lane, which spares adding up a vector."""
+    """Sums of fewer products run with a channel in each lane, which spares adding up a vector.
+
+    Longer ones are filled with zeros to a multiple of it.
+    """
     window_pixels: Positive = 1
     """The most pixels that share a vector of weights in a depthwise layer."""
     cores: Positive = 1

@@ -30,7 +30,7 @@ def import_tflite(data: bytes) -> ModuleOp:
 
 def read_original(data: bytes) -> Model:
     model = read_model(data)
-    if any(operator.custom_code == "ethos-u" for operator in model.operators):
+    if any(operator.calls_npu for operator in model.operators):
         raise RabbetError("the model is already compiled for Ethos-U; give the original instead")
     return model
 

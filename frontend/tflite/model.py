@@ -15,6 +15,8 @@ from rabbet.frontend.tflite.schema import table_of
 
 ABSENT = -1
 """The tensor index of an optional input that is left out."""
+NPU_OPERATOR = "ethos-u"
+"""The custom operator that hands a command stream to the driver."""
 
 
 @dataclass
@@ -57,6 +59,10 @@ class Operator:
     @property
     def title(self) -> str:
         return self.custom_code or self.builtin
+
+    @property
+    def calls_npu(self) -> bool:
+        return self.custom_code == NPU_OPERATOR
 
 
 @dataclass

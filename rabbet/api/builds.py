@@ -18,7 +18,6 @@ from rabbet.dialects.npu.types import shape_of
 from rabbet.errors import RabbetError, located, refusing
 from rabbet.frontend.files import read_file
 from rabbet.frontend.mlir import parse_ir
-from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.passes.preparation.recipes import replay
 from rabbet.sim.program import Program
 from rabbet.sim.traces.ethosu.dataflow import Dataflow
@@ -82,7 +81,7 @@ class Build:
         return [
             CpuLayer(", ".join(model.tensors[tensor].name for tensor in operator.outputs), operator.title, "")
             for operator in model.operators
-            if operator.custom_code != OPERATOR
+            if not operator.calls_npu
         ]
 
     def original(self, model: Path) -> ModuleOp:

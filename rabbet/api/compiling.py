@@ -22,8 +22,8 @@ from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
 from rabbet.dialects.ethosu.decoding import decode_stream
 from rabbet.dialects.ethosu.ops import streams
-from rabbet.dialects.mem.buffers import type_of
-from rabbet.dialects.mem.ops import DefineOp, StorageOp
+from rabbet.dialects.mem.contents import bytes_used
+from rabbet.dialects.mem.ops import DefineOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.elementwise import ConvertOp
 from rabbet.dialects.npu.signature import functions
@@ -149,13 +149,7 @@ class Compiled:
         return _restore, (self.data, self.ir(), self.schedule, self.approximations, self.quantization_errors)
 
     def _used(self, memory: Memory) -> int:
-        buffers = [
-            op
-            for op in functions(self.module)[0].body.ops
-            if isinstance(op, StorageOp) and op.offset is not None
-        ]
-        ends = (op.address + type_of(op.buffer).size for op in buffers if type_of(op.buffer).memory == memory)
-        return max(ends, default=0)
+        return bytes_used(memory, functions(self.module)[0].body.ops)
 
 
 def _restore(data: bytes, ir: str, *rest: Any) -> Compiled:

@@ -16,7 +16,6 @@ from rabbet.api.pareto import Point
 from rabbet.dialects.ethosu.operations import Kernel, Kind
 from rabbet.dialects.spelling import counted
 from rabbet.frontend.tflite.model import Model, Operator
-from rabbet.lowering.ethosu_to_tflite import OPERATOR
 from rabbet.sim.traces.analysis import Analysis
 from rabbet.sim.traces.ethosu.recording import NPU, WEIGHTS
 from rabbet.targets.description import Target
@@ -135,7 +134,7 @@ def _from_cpu(build: Build, target: Target) -> Iterator[Change]:
     model, cpu = build.program.model, target.cpu
     costs = []
     for operator in model.operators:
-        if operator.custom_code != OPERATOR and operator.outputs and operator.builtin != "RESHAPE":
+        if not operator.calls_npu and operator.outputs and operator.builtin != "RESHAPE":
             elements, products = _work(model, operator)
             costs.append((elements / cpu.elements_per_cycle + products / cpu.macs_per_cycle, operator.title))
     if total := sum(cost for cost, _ in costs):
