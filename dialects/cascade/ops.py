@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, TensorType, UnitAttr, i64
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -21,14 +20,14 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, PlanAttr
-from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.types import shape_of
+from rabbet.dialects.operation import Op
 from rabbet.dialects.verifying import require
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(Op):
     """Ends a layer or a group, and names its results."""
 
     name = "cascade.yield"
@@ -37,10 +36,10 @@ class YieldOp(IRDLOperation):
     assembly_format = "$values attr-dict `:` type($values)"
 
     def __init__(self, *values: SSAValue) -> None:
-        super().__init__(operands=[values])
+        super().__init__(operands=values)
 
 
-class LayerDefinition(IRDLOperation, metaclass=Nominal):
+class LayerDefinition(Op):
     """A region of `npu` operators with their constants, and how it is to run."""
 
     cpu = opt_prop_def(StringAttr)
@@ -89,7 +88,7 @@ class LayerOp(LayerDefinition):
 
     def __init__(self, inputs: Sequence[SSAValue], block: Block, cpu: str | None = None) -> None:
         super().__init__(
-            operands=[inputs],
+            operands=inputs,
             result_types=[Body(block).result.type],
             properties={"cpu": None if cpu is None else StringAttr(cpu)},
             regions=[Region(block)],
@@ -105,7 +104,7 @@ class LayerOp(LayerDefinition):
 
 
 @irdl_op_definition
-class GroupOp(IRDLOperation):
+class GroupOp(Op):
     """Runs layers interleaved along one axis, so that what passes between them is never whole.
 
     The last member computes one tile at a time, and each member computes only when a later one
@@ -123,7 +122,7 @@ class GroupOp(IRDLOperation):
     def __init__(self, axis: int, reverse: bool, block: Block) -> None:
         assert block.last_op is not None
         super().__init__(
-            result_types=[block.last_op.operand_types],
+            result_types=block.last_op.operand_types,
             properties={"axis": IntegerAttr(axis, i64), "reverse": UnitAttr() if reverse else None},
             regions=[Region(block)],
         )

@@ -8,7 +8,6 @@ import numpy as np
 from xdsl.dialects.builtin import I64, IntegerAttr, i64
 from xdsl.ir import Block, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -23,6 +22,7 @@ from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.mem.buffers import BufferType, type_of
 from rabbet.dialects.mem.ops import Access, AccessOp, DefineOp, Tile, TileAttr, owner_of, require_inside
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.operation import Op
 from rabbet.dialects.verifying import require
 
 
@@ -113,7 +113,7 @@ class WaitOp(AccessOp):
 
 
 @irdl_op_definition
-class ReserveOp(IRDLOperation):
+class ReserveOp(Op):
     """Asks allocation to leave a stretch of the budgeted memory for weights, until the next reserve."""
 
     name = "dma.reserve"

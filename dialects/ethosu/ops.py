@@ -28,6 +28,7 @@ from rabbet.dialects.ethosu.isa import FORMATS, STOP, Command, to_words
 from rabbet.dialects.ethosu.operations import Instruction, Kernel, Npu, Transfer, Wait
 from rabbet.dialects.ethosu.rules import verify_stream
 from rabbet.dialects.mem.buffers import BufferType
+from rabbet.dialects.operation import Op
 from rabbet.dialects.record import RecordAttr, parse_plain, print_plain
 from rabbet.dialects.verifying import require
 
@@ -88,7 +89,7 @@ class LaunchAttr(Data[Launch]):
 
 
 @irdl_op_definition
-class KernelOp(IRDLOperation):
+class KernelOp(Op):
     """Queues a convolution, a pooling or an elementwise operation."""
 
     name = "ethosu.kernel"
@@ -100,7 +101,7 @@ class KernelOp(IRDLOperation):
 
 
 @irdl_op_definition
-class TransferOp(IRDLOperation):
+class TransferOp(Op):
     """Queues a DMA copy."""
 
     name = "ethosu.transfer"
@@ -112,7 +113,7 @@ class TransferOp(IRDLOperation):
 
 
 @irdl_op_definition
-class WaitOp(IRDLOperation):
+class WaitOp(Op):
     """Stalls until few enough kernels or transfers are unfinished."""
 
     name = "ethosu.wait"
@@ -127,7 +128,7 @@ InstructionOp = KernelOp | TransferOp | WaitOp
 
 
 @irdl_op_definition
-class CommandOp(IRDLOperation):
+class CommandOp(Op):
     """Writes registers, which keep their values, and then launches an operation or waits for one."""
 
     name = "ethosu.command"

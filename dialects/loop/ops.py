@@ -8,7 +8,6 @@ from enum import StrEnum
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
@@ -26,9 +25,9 @@ from rabbet.dialects.loop.expressions import Expr, Index, Load, Operand, express
 from rabbet.dialects.loop.schedule import ScheduleAttr
 from rabbet.dialects.loop.syntax import Speller, parse
 from rabbet.dialects.mem.buffers import BufferType
-from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import Ints, array_of, dense, ints
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.operation import Op
 from rabbet.dialects.verifying import require
 
 
@@ -52,7 +51,7 @@ class ExprAttr(Data[Expr]):
             printer.print_string_literal(Speller().text(self.data))
 
 
-class Statement(IRDLOperation, metaclass=Nominal):
+class Statement(Op):
     def expressions(self) -> list[Expr]:
         """Its own, without those of the statements inside it."""
         return [value.data for value in self.properties.values() if isinstance(value, ExprAttr)]
@@ -178,7 +177,7 @@ class Family(StrEnum):
 
 
 @irdl_op_definition
-class KernelOp(IRDLOperation):
+class KernelOp(Op):
     """Computes a tile of a layer. It takes the buffers and the scalars that it declares, in that order."""
 
     name = "loop.kernel"
@@ -241,7 +240,7 @@ def kernels(module: Operation) -> dict[str, KernelOp]:
 
 
 @irdl_op_definition
-class CallOp(IRDLOperation):
+class CallOp(Op):
     """Runs a kernel on buffers."""
 
     name = "loop.call"
@@ -252,7 +251,7 @@ class CallOp(IRDLOperation):
 
     def __init__(self, kernel: str, buffers: Sequence[SSAValue], scalars: Sequence[int]) -> None:
         super().__init__(
-            operands=[buffers], properties={"kernel": SymbolRefAttr(kernel), "scalars": ints(scalars)}
+            operands=buffers, properties={"kernel": SymbolRefAttr(kernel), "scalars": ints(scalars)}
         )
 
     @property

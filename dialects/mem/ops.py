@@ -9,7 +9,6 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import I64, DenseIntOrFPElementsAttr, IntegerAttr, i64
 from xdsl.ir import Attribute, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -26,15 +25,15 @@ from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.ops import LAYER_PROPERTIES, LayerDefinition
 from rabbet.dialects.cascade.plan import Layout, Memory
 from rabbet.dialects.mem.buffers import ALIGNMENT, BRICK, BufferType, Storage, buffer_type, type_of
-from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.base import Ints, dense, ints
 from rabbet.dialects.npu.signature import Port, PortAttr
 from rabbet.dialects.npu.types import Array
+from rabbet.dialects.operation import Op
 from rabbet.dialects.record import Record, RecordAttr
 from rabbet.dialects.verifying import require
 
 
-class StorageOp(IRDLOperation, metaclass=Nominal):
+class StorageOp(Op):
     """Owns bytes. The offset, within the buffer's memory, is absent until allocation."""
 
     offset = opt_prop_def(IntegerAttr[I64])
@@ -96,7 +95,7 @@ class ConstantOp(StorageOp):
 
 
 @irdl_op_definition
-class ViewOp(IRDLOperation, metaclass=Nominal):
+class ViewOp(Op):
     """The bytes of a whole buffer under another element type or, if it is row-major, another shape."""
 
     name = "mem.view"
@@ -119,7 +118,7 @@ class ViewOp(IRDLOperation, metaclass=Nominal):
 
 
 @irdl_op_definition
-class PartOp(IRDLOperation, metaclass=Nominal):
+class PartOp(Op):
     """A box of a buffer as a tensor of its own, so that layers can fill a concatenation in place."""
 
     name = "mem.part"
@@ -171,7 +170,7 @@ class Access(NamedTuple):
         )
 
 
-class AccessOp(IRDLOperation, metaclass=Nominal):
+class AccessOp(Op):
     """Reads or writes buffers. This is all that liveness and the DMA rules know of an operation."""
 
     def accesses(self, body_of: Callable[[DefineOp], Body] = LayerDefinition.body) -> list[Access]:
@@ -261,7 +260,7 @@ class ComputeOp(AccessOp):
     def __init__(
         self, layer: SSAValue, sources: Sequence[SSAValue], destination: SSAValue, tile: Tile
     ) -> None:
-        super().__init__(operands=[layer, destination, sources], properties={"tile": TileAttr(tile)})
+        super().__init__(operands=[layer, destination, *sources], properties={"tile": TileAttr(tile)})
 
     @property
     def definition(self) -> DefineOp:

@@ -6,13 +6,14 @@ from collections import defaultdict
 from functools import cache
 
 from xdsl.ir import Block, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, prop_def
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def
 
 from rabbet.dialects.boxes import Shape, is_empty, whole
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.mem.buffers import type_of
 from rabbet.dialects.mem.liveness import Lifetime, Touch, separations_of, touched_bytes
 from rabbet.dialects.mem.ops import AccessOp, AllocOp, DefineOp, InputOp, StorageOp, owner_of
+from rabbet.dialects.operation import Op
 from rabbet.dialects.record import Record, RecordAttr
 from rabbet.dialects.verifying import require
 
@@ -31,7 +32,7 @@ class PoolAttr(RecordAttr[Pool]):
 
 
 @irdl_op_definition
-class PoolOp(IRDLOperation):
+class PoolOp(Op):
     """States that every buffer of a memory has an offset, lies within a size, and is safe there."""
 
     name = "mem.pool"

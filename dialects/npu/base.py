@@ -20,7 +20,6 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -32,7 +31,6 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.boxes import EVERYTHING, Box, Reach, Shape, slices
-from rabbet.dialects.nominal import Nominal
 from rabbet.dialects.npu.arithmetic import Rounding, Scaling, along_axis, code_range, value_range
 from rabbet.dialects.npu.capacity import require_size
 from rabbet.dialects.npu.types import (
@@ -45,6 +43,7 @@ from rabbet.dialects.npu.types import (
     shape_of,
     tensor_type,
 )
+from rabbet.dialects.operation import Op
 from rabbet.dialects.record import Record, RecordAttr
 from rabbet.dialects.verifying import require
 
@@ -107,7 +106,7 @@ class OutputAttr(RecordAttr[Output]):
     record = Output
 
 
-class NpuOp(IRDLOperation, metaclass=Nominal):
+class NpuOp(Op):
     """An operator on whole tensors. Tiling, fusion and liveness know it only through `reach`."""
 
     result = result_def(TensorType)

@@ -153,7 +153,7 @@ class ConcatOp(NpuOp):
 
     def __init__(self, inputs: Sequence[SSAValue], axis: int) -> None:
         super().__init__(
-            operands=[inputs],
+            operands=inputs,
             result_types=[tensor_type(_joined(inputs, axis), element_of(inputs[0]))],
             properties={"axis": IntegerAttr(axis, i64)},
         )

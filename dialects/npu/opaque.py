@@ -61,7 +61,7 @@ class OpaqueOp(NpuOp):
         self, inputs: Sequence[SSAValue], foreign: Foreign, writes: Sequence[TensorType], element: Attribute
     ) -> None:
         super().__init__(
-            operands=[inputs],
+            operands=inputs,
             result_types=[tensor_type(_joined_shape(writes, element), element)],
             properties={"foreign": ForeignAttr(foreign), "writes": ArrayAttr(writes)},
         )

@@ -29,7 +29,7 @@ class InterleaveOp(NpuOp):
         shape = list(shape_of(inputs[0]))
         shape[axis] = sum(shape_of(input)[axis] for input in inputs)
         super().__init__(
-            operands=[inputs],
+            operands=inputs,
             result_types=[tensor_type(shape, element_of(inputs[0]))],
             properties={"axis": IntegerAttr(axis, i64)},
         )

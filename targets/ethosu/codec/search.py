@@ -30,8 +30,8 @@ LARGEST_CELL = 64
 """Eight outputs by eight inputs. Finer cells save long streams under 1%, and take four times as long."""
 _SMALLEST_CELL = 8
 _FEWEST_CELLS = 128
-_CELLS_AT_ONCE = 128
-"""So that their prices stay in the processor's cache until they are summed."""
+_CELLS_AT_ONCE = 512
+"""The prices of all the codes of a large layer would take hundreds of megabytes."""
 
 _RUN_PERIOD = 1 << RUN_SHIFTS[-1]
 _RUN_BITS = np.array(
