@@ -1,6 +1,6 @@
 """The CPU time of each command, pass and function on generated inputs, and on ten times as much.
 
-    python -m benchmarks.scaling [WORKLOAD...]
+    python -m benchmarks.scaling [WORKLOAD...]      every step; the manual has the worst of each workload
 
 Each workload grows in one way, so work that is in proportion takes at most about ten times as long.
 Everything runs in this process, after imports. `benchmarks.compile_time` times whole processes.
@@ -9,6 +9,7 @@ Everything runs in this process, after imports. `benchmarks.compile_time` times 
 import gc
 import json
 import os
+import re
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stdout
@@ -16,19 +17,22 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 
 import rabbet
 from benchmarks import workloads
+from benchmarks.sections import Figures, Inputs, timed_table
+from rabbet.errors import RabbetError
 from rabbet.tools import opt_driver
 from rabbet.tools.main import COMMANDS, main
 from rabbet.tools.universe import all_passes
 
 TARGET, GROWTH = "ethos-u55-128", 10
-NOTICEABLE = 0.05
-"""In seconds. A ratio of shorter times is mostly noise."""
+NOTICEABLE = 0.2
+"""In seconds. The growth of a step that stays shorter is mostly noise."""
 
 
 class Stopwatch:
@@ -50,11 +54,11 @@ class Stopwatch:
 
     def command(self, line):
         gc.collect()
-        with self.timing(f"rabbet {line}"), Path(os.devnull).open("w") as sink, redirect_stdout(sink):
+        with self.timing(f"rabbet {_title(line)}"), Path(os.devnull).open("w") as sink, redirect_stdout(sink):
             assert main(line.split()) == 0, line
 
     def opt(self, line):
-        with self.timing(f"rabbet-opt {line}"), patch("sys.argv", ["rabbet-opt", *line.split()]):
+        with self.timing(f"rabbet-opt {_title(line)}"), patch("sys.argv", ["rabbet-opt", *line.split()]):
             assert opt_driver.run() == 0, line
 
     @contextmanager
@@ -75,6 +79,11 @@ class Stopwatch:
             for kind, apply in [(kind, kind.apply) for kind in all_passes()]:
                 patches.enter_context(patch.object(kind, "apply", timed(apply)))
             yield
+
+
+def _title(line):
+    """Without the options that every run has."""
+    return re.sub(r" (-o|--target) \S+", "", line)
 
 
 def compiling(watch, model):
@@ -164,17 +173,29 @@ WORKLOADS = {
 def measure(workload, scale):
     generate, exercise = WORKLOADS[workload]
     watch = Stopwatch()
-    with TemporaryDirectory() as folder, chdir(folder):
-        exercise(watch, generate(scale))
+    gc.disable()  # as good as the commands do, and a collection would be blamed on the step that it falls in
+    try:
+        with TemporaryDirectory() as folder, chdir(folder):
+            exercise(watch, generate(scale))
+    finally:
+        gc.enable()
     return watch.seconds
 
 
-def rows(workload):
-    """Each step with its seconds at both sizes."""
+class Timing(NamedTuple):
+    step: str
+    small: float
+    large: float
+
+    @property
+    def growth(self):
+        return self.large / self.small
+
+
+def timings(workload):
     measure(workload, 1)  # pays for the imports
-    gc.freeze()
     small, large = measure(workload, 1), measure(workload, GROWTH)
-    return [(step, small[step], large[step]) for step in large if small[step]]
+    return [Timing(step, small[step], large[step]) for step in large if small[step]]
 
 
 def untimed(steps):
@@ -184,13 +205,23 @@ def untimed(steps):
     return [name for name in wanted if not any(f"{step} ".startswith(f"{name} ") for step in steps)]
 
 
+def figures(inputs: Inputs) -> Figures:
+    measured = {workload: timings(workload) for workload in WORKLOADS}
+    if missing := untimed([timing.step for found in measured.values() for timing in found]):
+        raise RabbetError(f"no workload reaches {', '.join(missing)}")
+    rows = []
+    for workload, found in measured.items():
+        slowest = max(found, key=lambda timing: timing.large)
+        steepest = max((t for t in found if t.large > NOTICEABLE), key=lambda t: t.growth, default=slowest)
+        worst = f"`{steepest.step}`", f"{steepest.large:.1f}", f"{steepest.growth:.0f}x"
+        rows.append([workload, f"`{slowest.step}`", f"{slowest.small:.2f}", f"{slowest.large:.1f}", *worst])
+    titles = "Workload", "Slowest step", "1x, s", "10x, s", "Steepest step", "10x, s", "Growth"
+    yield "table", timed_table(titles, rows)
+
+
 if __name__ == "__main__":
     print("| Workload | Step | 1x, s | 10x, s | Growth |\n|---|---|--:|--:|--:|")
-    timed = []
     for workload in sys.argv[1:] or WORKLOADS:
-        for step, small, large in rows(workload):
-            growth = f"{large / small:.1f}" if large > NOTICEABLE else ""
-            print(f"| {workload} | `{step}` | {small:.3f} | {large:.3f} | {growth} |", flush=True)
-            timed.append(step)
-    if not sys.argv[1:] and (missing := untimed(timed)):
-        sys.exit(f"no workload reaches {', '.join(missing)}")
+        for t in timings(workload):
+            growth = f"{t.growth:.1f}" if t.large > NOTICEABLE else ""
+            print(f"| {workload} | `{t.step}` | {t.small:.3f} | {t.large:.3f} | {growth} |", flush=True)
