@@ -7,7 +7,7 @@ what lets a stream of thousands of tiles stay in the IR.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 import msgspec
 from xdsl.ir import Data
@@ -15,6 +15,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from rabbet.dialects.spelling import convert
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass, PassPipeline
 
 from rabbet.dialects.cascade.ops import GroupOp, LayerOp
 from rabbet.dialects.ethosu.ops import StreamOp
-from rabbet.dialects.mem.ops import DefineOp, PortOp
+from rabbet.dialects.mem.ops import PortOp
 from rabbet.dialects.mem.pools import PoolOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.lowering.cascade_to_mem import CascadeToMem
@@ -28,6 +28,7 @@ from rabbet.passes.cascade.order_layers import OrderLayers
 from rabbet.passes.ethosu.drop_repeated_writes import DropRepeatedWrites
 from rabbet.passes.ethosu.insert_waits import InsertWaits
 from rabbet.passes.mem.allocate import Allocate
+from rabbet.passes.mem.check_tiles import CheckTiles
 from rabbet.passes.mem.insert_dma import InsertDma
 from rabbet.passes.mem.pack_parameters import PackParameters
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
@@ -83,7 +84,9 @@ class NpuToEthosu(ModulePass):
         done = max((index + 1 for index, (_, seen) in enumerate(stages) if seen), default=0)
         attach = [AttachTarget(self.target, self.sram)] if self.target else []
         chip, needed = self.chip(module), [stage for stage, _ in stages[done:]]
-        if chip.accelerator and any([found_in(module, LayerOp), found_in(module, DefineOp)]):
+        if found_in(module, PortOp) and InsertDma() in needed:  # IR from midway may have been edited
+            needed.insert(0, CheckTiles())
+        if chip.accelerator and any([found_in(module, LayerOp), found_in(module, PortOp)]):
             needed.insert(0, CheckLayers())
         return [*attach, *backend_of(chip).passes(needed)]
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from rabbet.dialects.boxes import Box, is_empty, shifted, slices, whole
+from rabbet.dialects.boxes import Box, is_empty, slices, whole
 from rabbet.dialects.cascade import plan
 from rabbet.dialects.dma.ops import ReserveOp, StartOp, WaitOp
 from rabbet.dialects.ethosu.ops import StreamOp
-from rabbet.dialects.mem.buffers import BRICK, BufferType, type_of
-from rabbet.dialects.mem.contents import bytes_used
+from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.mem.contents import bytes_used, elements_of
 from rabbet.dialects.mem.ops import (
     ComputeOp,
     ConstantOp,
@@ -50,26 +50,12 @@ def _memory(state: State, block: Block, role: plan.Memory) -> Memory:
     return memory
 
 
-def _elements(data: Array, type: BufferType, box: Box) -> tuple[Array, tuple[Array, ...]]:
-    """A buffer's bytes as elements, and the index that selects a box of its tensor."""
-    box = shifted(box, type.storage.data.origin or [0] * len(box))
-    elements = data.view(dtype_of(type.tensor))
-    index = np.ix_(
-        *(np.arange(start, stop) % held for (start, stop), held in zip(box, type.held, strict=True))
-    )
-    if type.layout == plan.Layout.NHWC:
-        return elements.reshape(type.held), index
-    batch, row, column, channel = index
-    bricks = elements.reshape(*type.held[:2], -1, type.held[2], BRICK)
-    return bricks, (batch, row, channel // BRICK, column, channel % BRICK)
-
-
 def _read(state: State, buffer: SSAValue, box: Box) -> Array:
     """The whole tensor, of which only the box is filled in."""
     type = type_of(buffer)
     tensor = np.zeros(type.shape, dtype_of(type.tensor))
     if not is_empty(box):
-        elements, index = _elements(state.values[buffer].data, type, box)
+        elements, index = elements_of(state.values[buffer].data, type, box)
         tensor[slices(box)] = elements[index]
     return tensor
 
@@ -78,7 +64,7 @@ def _write(state: State, buffer: SSAValue, tile: Tile, values: Array) -> None:
     data = state.values[buffer].data
     if tile.fresh:
         data[:] = POISON
-    elements, index = _elements(data, type_of(buffer), tile.box)
+    elements, index = elements_of(data, type_of(buffer), tile.box)
     elements[index] = values
 
 

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.ethosu.operations import Npu
 from rabbet.dialects.mem.target import TargetAttr
-from rabbet.dialects.record import Record
+from rabbet.dialects.record import Positive, Record
 from rabbet.dialects.spelling import convert, nearest
 from rabbet.errors import RabbetError
 from rabbet.targets.c.cluster import Cluster
@@ -24,7 +24,6 @@ BUILTIN = Path(__file__).with_name("builtin")
 ENTRY_POINTS = "rabbet.targets"
 _ONLY_TOML = " (the name of a file must end in .toml)"
 
-Positive = Annotated[int, msgspec.Meta(gt=0)]
 Cycles = Annotated[int, msgspec.Meta(ge=0)]
 Rate = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -210,8 +209,12 @@ def load_target(name: str) -> Target:
     name, mode = split_mode(name)
     target = _convert(_read(name, Path(), ()), name)
     if name.lower() not in builtin_names():
-        require_possible(target, filter(None, (load_target(n).accelerator for n in builtin_names())), name)
+        require_real(target, name)
     return in_mode(target, mode) if mode else target
+
+
+def require_real(target: Target, source: str) -> None:
+    require_possible(target, filter(None, (load_target(n).accelerator for n in builtin_names())), source)
 
 
 def _locate(name: str, folder: Path) -> tuple[str, Path]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 from rabbet.dialects.boxes import ceil_div
-from rabbet.dialects.record import Record
+from rabbet.dialects.record import Positive, Record
 
 Triple = tuple[int, int, int]
 Pair = tuple[int, int]
@@ -25,15 +25,15 @@ class Npu(Record, frozen=True):
 
     product: int
     """55 or 65."""
-    macs: int
-    banks: int
+    macs: Positive
+    banks: Positive
     """Of 1 KiB, in the SHRAM of each core."""
-    micro_block: Triple
-    input_granule: int
-    accumulator_granules: Pair
+    micro_block: tuple[Positive, Positive, Positive]
+    input_granule: Positive
+    accumulator_granules: tuple[Positive, Positive]
     """For 32-bit and for 40-bit accumulators."""
-    cores: int = 1
-    transfers_in_flight: int = 1
+    cores: Positive = 1
+    transfers_in_flight: Positive = 1
 
 
 class Kind(StrEnum):

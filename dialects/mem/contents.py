@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
 from xdsl.ir import Operation
 
-from rabbet.dialects.cascade.plan import Memory
-from rabbet.dialects.mem.buffers import type_of
+from rabbet.dialects.boxes import Box, shifted
+from rabbet.dialects.cascade.plan import Layout, Memory
+from rabbet.dialects.mem.buffers import BRICK, BufferType, type_of
 from rabbet.dialects.mem.ops import ConstantOp, StorageOp
+from rabbet.dialects.npu.types import Array, dtype_of
 
 
 def placed_in(memory: Memory, ops: Iterable[Operation]) -> list[StorageOp]:
@@ -28,3 +31,17 @@ def constant_image(ops: Iterable[Operation], size: int) -> bytes:
         assert isinstance(op, ConstantOp)
         image[op.address : op.address + len(op.value.data.data)] = op.value.data.data
     return bytes(image)
+
+
+def elements_of(data: Array, type: BufferType, box: Box) -> tuple[Array, tuple[Array, ...]]:
+    """A buffer's bytes as elements, and the index that selects a box of its tensor."""
+    box = shifted(box, type.storage.data.origin or [0] * len(box))
+    elements = data.view(dtype_of(type.tensor))
+    index = np.ix_(
+        *(np.arange(start, stop) % held for (start, stop), held in zip(box, type.held, strict=True))
+    )
+    if type.layout == Layout.NHWC:
+        return elements.reshape(type.held), index
+    batch, row, column, channel = index
+    bricks = elements.reshape(*type.held[:2], -1, type.held[2], BRICK)
+    return bricks, (batch, row, channel // BRICK, column, channel % BRICK)

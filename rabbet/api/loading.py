@@ -20,7 +20,7 @@ from rabbet.dialects.spelling import convert, suggestion
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
 from rabbet.passes.preparation.recipes import replay
-from rabbet.targets.description import Target, attach, load_target, target_of
+from rabbet.targets.description import Target, attach, load_target, require_real, target_of
 
 if TYPE_CHECKING:
     from rabbet.passes.preparation.quantize.calibration import LayerError
@@ -72,7 +72,7 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
     if not main.function_type.outputs.data and not any(isinstance(op, OutputOp) for op in main.body.ops):
         raise RabbetError("the model has no outputs")
     if TargetAttr.name in loaded.module.attributes:
-        own = target_of(loaded.module)
+        require_real(own := target_of(loaded.module), "in the IR")
         if chosen and replace(chosen, sram=own.sram) != own:
             raise RabbetError(f"the IR was made for the target {own.name}; leave out --target to keep that")
         chosen = own

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, NamedTuple
-
-import msgspec
+from typing import Literal, NamedTuple
 
 from rabbet.dialects.boxes import round_up
-from rabbet.dialects.record import Record
-
-Positive = Annotated[int, msgspec.Meta(gt=0)]
+from rabbet.dialects.record import Positive, Record
 
 FRAME_BYTES = 640
 """What a core's stack needs beside a layer's local arrays: saved registers, spills and library calls."""

@@ -89,7 +89,7 @@ def test_a_file_inherits_figures_but_not_their_source(load):
         ("[devices.falsh]\nburst = 8", "missing required field `bytes_per_cycle`"),
         ("[npu]\nmacs = 100", "an ethos-u55-100, and there are only"),
         ("[npu]\nmacs = 256", "npu.banks of an ethos-u55-256 is 48, not 24"),
-        ("[npu]\ncores = 0", "npu.cores of an ethos-u55-128 is 1, not 0"),
+        ("[npu]\ncores = 2", "npu.cores of an ethos-u55-128 is 1, not 2"),
         ("[rates]\nadd = -1", "rates.add must be above zero"),
         ("clock_mhz = inf", "clock_mhz must be above zero and finite"),
         ("[devices.sram]\nbytes_per_cycle = 16", "a port of the Ethos-U55 moves 8"),

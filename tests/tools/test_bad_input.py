@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from rabbet.frontend.mlir import parse_ir
 from rabbet.lowering.npu_to_c import NpuToC
 from rabbet.sim.interpreter import interpret
 from rabbet.sim.oracles.tflite import run_reference
+from rabbet.targets.ethosu import codec, weights
 from rabbet.tools import main, opt
 from rabbet.tools.universe import all_passes
 from tests.support import onnx_models
@@ -264,6 +266,42 @@ def test_too_many_operators_are_refused_before_any_is_read(monkeypatch):
     monkeypatch.setattr("rabbet.frontend.tflite.reader.MOST_OPERATORS", 2)
     with pytest.raises(rabbet.RabbetError, match=r"^a model may have 2 operators, not 3"):
         rabbet.compile(chain(3, 4), TARGET)
+
+
+@pytest.mark.parametrize(
+    ("stage", "old", "new", "words"),
+    [
+        (
+            "allocate",
+            r"(npu.const dense<\[)-?\d+",
+            r"\g<1>12345",
+            "packed weights or table are not the layer's",
+        ),
+        ("insert-dma", r"sections \[\d+", "sections [8", "packed weights or table are not the layer's"),
+        (
+            "mem-to-ethosu",
+            "ethosu.npu<product = 55, macs = 128",
+            "ethosu.npu<product = 55, macs = 64",
+            "another NPU",
+        ),
+        ("form-layers", "banks = 24", "banks = 1", "npu.banks of an ethos-u55-128 is 24"),
+    ],
+)
+def test_ir_that_was_edited_midway(stage, old, new, words):
+    text = re.sub(old, new, stages(chain(1, 4, 4))[stage], count=1)
+    with pytest.raises(rabbet.RabbetError, match=words):
+        rabbet.compile(parse_ir(text.encode(), stage))
+
+
+def test_weights_may_have_been_compressed_otherwise(monkeypatch):
+    model = chain(1, 4)
+    with monkeypatch.context() as other:
+        other.setattr(weights, "encode", lambda values: codec.encode(values) + b"\xff" * 16)
+        text = stages(model)["allocate"]
+    inputs = random_inputs(model)
+    compiled = rabbet.compile(parse_ir(text.encode(), "stage"))
+    assert compiled.data != rabbet.compile(model, TARGET).data
+    np.testing.assert_array_equal(rabbet.run(compiled, inputs).outputs[0], run_reference(model, inputs)[0])
 
 
 def test_a_bias_is_not_rounded_away_by_a_coarse_input():
