@@ -37,9 +37,9 @@ class ChooseSchedule(ModulePass):
             raise RabbetError(f"optimize is speed or memory, not {self.optimize!r}")
         search = Search(graph, target)
         if self.optimize == "speed":
-            return search.fastest(target.sram)
+            return search.fastest()
         trial = search.smallest(self.max_cycles or math.inf)
         if target.sram and trial.sram > target.sram:
             subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
-            raise trial.placement.too_large(target, trial.sram, trial.names, subject)
+            raise trial.too_large(subject)
         return trial

@@ -15,7 +15,7 @@ from rabbet.passes.scheduling.files import Schedule, read_schedule
 from rabbet.passes.scheduling.graph import Graph, nest
 from rabbet.passes.scheduling.legality import check_schedule
 from rabbet.passes.scheduling.prices import PriceList
-from rabbet.passes.scheduling.trial import Trial
+from rabbet.passes.scheduling.script import Script
 from rabbet.targets.description import target_of
 
 
@@ -43,7 +43,7 @@ class LoadSchedule(ModulePass):
             plans = [entry.plan for entry in schedule.layers]
             graph.annotate(plans, schedule.sram)
             check_schedule(graph, nest(plans), plans, target, needs_blocks=False)
-            chosen = Trial(PriceList(graph, target), plans, schedule.sram).plans
+            chosen = Script(PriceList(graph, target), plans).plans
             graph.annotate(
                 [own if own.block else new for own, new in zip(plans, chosen, strict=True)], schedule.sram
             )

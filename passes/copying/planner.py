@@ -17,7 +17,6 @@ from rabbet.targets.timeline import Event, Timeline
 
 COPY_COMMAND_BYTES = 32
 """About what it takes to start a copy and wait for it."""
-CHEAP = 1
 SMALLEST_PIECE = 512
 """Less than this is not worth a transfer of its own."""
 
@@ -61,6 +60,8 @@ class _Planner:
         self.made: list[Copy] = []
         self.awaited: dict[int, list[Event]] = defaultdict(list)
         self.copied: set[int] = set()
+        self.streaming: list[tuple[int, float]] = []
+        """Tiles to come whose weights were not worth a copy, with their `_streaming_time`."""
         durations = (self._duration(tile, copied=True) if tile in self.tasks else 0 for tile in steps)
         self.earliest = dict(zip(steps, accumulate(durations, initial=0.0), strict=False))
 
@@ -93,6 +94,7 @@ class _Planner:
         if not (due or self._dma_is_ready(tile)):
             return False
         if optional and not copy.pieces and not self._pays(copy, tile):
+            self.streaming += [(use, self._streaming_time(use)) for use in copy.uses]
             return True
         if copy.offset < 0:
             if (offset := spots.soonest(copy, tile - self.running)) is None:
@@ -137,16 +139,28 @@ class _Planner:
         task = self.tasks[first]
         if task.fetch != Fetch.STREAM and len(copy.uses) * task.streamed.weight_passes > 1:
             return True
-        needed = self.timeline.kernels_end + self.earliest[first] - self.earliest[tile]
-        overhead = self.source.read_latency + COPY_COMMAND_BYTES / self.source.bytes_per_cycle
-        idle, moving = needed - self.timeline.transfers_end - overhead, size / self.source.bytes_per_cycle
+        commands, moving = (count / self.source.bytes_per_cycle for count in (COPY_COMMAND_BYTES, size))
+        overhead = self.source.read_latency + commands
+        idle = self._idle_before(first, tile) - overhead
         saved = sum(self._duration(use, copied=False) - self._duration(use, copied=True) for use in copy.uses)
+        if saved > max(moving - idle, 0) + commands:
+            return True
         # Time in which the constant memory would idle is worth using even if this tile gains nothing.
-        commands = COPY_COMMAND_BYTES / self.source.bytes_per_cycle
-        return (
-            saved > max(moving - idle, 0) + (commands if CHEAP else overhead)
-            or min(idle, moving) > 2 * overhead
-        )
+        return min(idle, moving) > 2 * overhead and (task.fetch != Fetch.STREAM or idle >= moving)
+
+    def _idle_before(self, first: int, tile: int) -> float:
+        """How long the constant memory has nothing to do between the transfers so far and a later tile."""
+        timeline, earliest = self.timeline, self.earliest
+        awaiting = max(self.made[-1].uses[0], tile) if self.made else tile
+        start = min(earliest[tile] + timeline.transfers_end - timeline.kernels_end, earliest[awaiting])
+        self.streaming = [(use, busy) for use, busy in self.streaming if use >= tile]
+        return earliest[first] - start - sum(busy for use, busy in self.streaming if use < first)
+
+    def _streaming_time(self, tile: int) -> float:
+        """Of the time that a tile would take with a copy, what it spends reading the constant memory."""
+        _, traffic = self._demand(tile, copied=False)
+        reading = traffic[self.target.roles.constants] / self.source.bytes_per_cycle
+        return min(reading, self._duration(tile, copied=True))
 
     def _demand(self, tile: int, copied: bool) -> tuple[float, dict[str, float]]:
         task = self.tasks[tile]

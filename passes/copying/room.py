@@ -69,7 +69,7 @@ class Room:
     def places(
         self, size: int, alignment: int, first: int, last: int, avoid: Sequence[Rectangle] = ()
     ) -> list[int]:
-        """Offsets at the ends of gaps. The neighbour that stays longest is best: what frees up joins together."""
+        """The ends of gaps, first those against a lasting neighbour, so that what frees up joins."""
         merits = []
         for below, above in self._gaps([*self._during(first, last), *avoid]):
             lowest, highest = round_up(below.high, alignment), (above.low - size) // alignment * alignment

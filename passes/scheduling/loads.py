@@ -35,6 +35,8 @@ class Load(NamedTuple):
     resident: Array
     slices: Array
     """Bytes to hold the weights that are not resident."""
+    lump: Array
+    """The largest copy that only one tile reads, and that could as well be smaller."""
 
     def without(self, copying: Load, share: float) -> Load:
         """When a share of the work of one of these layers, which has no weights, is spared."""
@@ -52,6 +54,7 @@ class Load(NamedTuple):
             np.where(self.copied > 0, self.tail, self.spare + earlier.tail),
             self.resident + earlier.resident,
             np.maximum(self.slices, earlier.slices),
+            np.maximum(self.lump, earlier.lump),
         )
 
 
@@ -120,6 +123,7 @@ def layer_load(
         spare / np.where(copies, pieces * passes, np.where(keeps & (passes == 1), pieces, 1)),
         keeps * (slices.total * SLACK + 3 * ALIGNMENT * pieces),
         copies * buffers * (piece * SLACK + 3 * ALIGNMENT),
+        (copies | keeps) * (passes == 1) * (piece - slices.largest[0]),
     )
     if fetch.size > 1:
         load = Load(*(figure[:, columns] for figure in load))

@@ -92,7 +92,7 @@ class Fetchings(NamedTuple):
         else:
             table += [(0, 1, 1), (768, 1, 1), (2 * KIB, 2 * KIB, 1), (6 * KIB, 4 * KIB, 1)]
         if target.copies_weights:
-            table += [(0, size * KIB, 2) for size in (1, 3, 8, 16, 48)]
+            table += [(0, size * KIB, 2) for size in (1, 3, 8, 16, 48, 128)]
             table += [(0, 2 * KIB, 1), (2 * KIB, 2 * KIB, 2), (6 * KIB, 4 * KIB, 2), (16 * KIB, 8 * KIB, 2)]
         return cls(*np.array(table).T[:, None, :])
 

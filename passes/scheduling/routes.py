@@ -21,9 +21,20 @@ from rabbet.passes.scheduling.windows import Window
 
 Sizes = Any
 """A number, or an array of them."""
-WASTE = 0.3
 CREDIT_WORTH = (0.01, 0.9)
 """Each cut keeps its best route by each of these values of a cycle of prefetching, in cycles."""
+
+
+class Bias(NamedTuple):
+    """Leanings that give another route than the fastest by estimate."""
+
+    tiles: float = 0
+    """Cycles added to the price of a tile."""
+    lumps: float = 0
+    """The free bytes that each byte of a large copy is taken to leave unusable for prefetching."""
+
+
+UNBIASED = Bias()
 
 
 class Choice(NamedTuple):
@@ -78,7 +89,9 @@ class _Ending(NamedTuple):
     def of(cls, segments: list[Segment], output: int) -> _Ending:
         counts = [len(segment.options.cycles) for segment in segments]
         columns = zip(*(segment.options for segment in segments), strict=True)
-        stores = [s.windows.get(output, np.zeros((2, len(s.options.cycles)))) for s in segments]
+        stores = [
+            s.windows.get(output, np.zeros((len(Window._fields), len(s.options.cycles)))) for s in segments
+        ]
         options = Options(*(np.concatenate(column)[:, None] for column in columns))
         return cls(
             segments, list(accumulate(counts, initial=0)), options, Window(*np.hstack(stores)[:, :, None])
@@ -114,11 +127,11 @@ class Router:
         self._endings = [_Ending.of(segments, layer.output) for segments, layer in ends]
         self._bytes = cache(self._bytes_kept)
 
-    def fastest(self, budgets: Array, tile_price: float = 0) -> Route | None:
-        """`budgets` has the bytes that may be in use during each layer. Tiles cost `tile_price` more."""
+    def fastest(self, budgets: Array, bias: Bias = UNBIASED) -> Route | None:
+        """`budgets` has the bytes that may be in use during each layer."""
         cuts, limits = [list(self._first_routes())], budgets.tolist()
         for ending in self._endings:
-            cuts.append(list(self._extend(cuts, ending, limits, tile_price)))
+            cuts.append(list(self._extend(cuts, ending, limits, bias)))
         return min(cuts[-1], key=lambda route: route.cycles, default=None)
 
     def _first_routes(self) -> Iterator[Route]:
@@ -131,7 +144,7 @@ class Router:
             yield Route(surcharge + spilled * self.target.arena_worth, 0, live, spilled)
 
     def _extend(
-        self, cuts: list[list[Route]], ending: _Ending, budgets: list[float], tile_price: float
+        self, cuts: list[list[Route]], ending: _Ending, budgets: list[float], bias: Bias
     ) -> Iterator[Route]:
         """The best routes up to the end of a layer, for each way to keep its result."""
         last, options = ending.segments[0].last, ending.options
@@ -152,7 +165,7 @@ class Router:
                 start.spilled, start.spilled_others + overlapped(start.spilled_main, spilled, options.lag)
             )
             cycles = (
-                start.cycles + options.cycles + options.tiles * tile_price + self._surcharge(root, keeping)
+                start.cycles + options.cycles + options.tiles * bias.tiles + self._surcharge(root, keeping)
             )
             cycles += (arena - start.spilled) * self.target.arena_worth
             if keeping.staged:
@@ -160,7 +173,7 @@ class Router:
             elif spilled:
                 cycles += start.contention
 
-            usable = free - WASTE * options.staging
+            usable = free - bias.lumps * options.lump
             prefetched = np.minimum(np.maximum(usable, 0), start.credit)
             late = np.maximum(options.early - prefetched, 0)
             cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
@@ -206,6 +219,8 @@ class Router:
                 for tensor in self._staged(segment, route):
                     start.room[first:stop, slot] -= segment.windows[tensor].room
                     start.cycles[first:stop, slot] += segment.windows[tensor].cycles
+                for tensor in self._distant(segment, route):
+                    start.cycles[first:stop, slot] += segment.windows[tensor].rereading
         return start
 
     def _start(self, segment: Segment, route: Route, limit: float, keepings: list[Keeping]) -> _Start:
@@ -228,11 +243,7 @@ class Router:
         roots = (self.graph.tensors[tensor].root for tensor in self.graph.layers[layer].inputs)
         ways = {root: route.live.get(root) for root in roots}
         ways[self.graph.result(layer).root] = keeping
-        spilled = tuple(
-            (root, way.storage)
-            for root, way in ways.items()
-            if way and not way.staged and way.storage.memory != self.target.budgeted
-        )
+        spilled = tuple((root, way.storage) for root, way in ways.items() if way and self._is_distant(way))
         return self.prices.contention(layer, spilled) if len(spilled) > 1 else 0
 
     def _bytes_kept(self, root: int, keeping: Keeping) -> tuple[int, int]:
@@ -249,10 +260,19 @@ class Router:
 
     def _staged(self, segment: Segment, route: Route) -> list[int]:
         """The inputs of a segment that have to be loaded."""
-        roots = ((tensor, self.graph.tensors[tensor].root) for tensor in list(segment.windows)[:-1])
-        return [
-            tensor for tensor, root in roots if route.live.get(root, self.prices.keepings(root)[0]).staged
-        ]
+        return [tensor for tensor, way in self._inputs(segment, route) if way.staged]
+
+    def _distant(self, segment: Segment, route: Route) -> list[int]:
+        """Those that it reads where they lie, in a slow memory."""
+        return [tensor for tensor, way in self._inputs(segment, route) if self._is_distant(way)]
+
+    def _is_distant(self, way: Keeping) -> bool:
+        return not way.staged and way.storage.memory != self.target.budgeted
+
+    def _inputs(self, segment: Segment, route: Route) -> Iterator[tuple[int, Keeping]]:
+        for tensor in list(segment.windows)[:-1]:
+            root = self.graph.tensors[tensor].root
+            yield tensor, route.live.get(root) or self.prices.keepings(root)[0]
 
     def _escaping(self, segment: Segment) -> dict[int, Keeping]:
         return {tensor: self.prices.direct(tensor) for tensor in segment.escaping}

@@ -39,6 +39,7 @@ class Options(NamedTuple):
     staging: Array
     lasting: Array
     """Of `staging`, what is still in use at the end."""
+    lump: Array
     rings: Array
     lag: Array
     """The share of the main input that the result cannot overlap."""
@@ -170,7 +171,7 @@ class Segments:
         windows = windows_of(prices, cascade, last, tilings) if prices.target.stages else {}
         for staged in ([t for t in windows if graph.root(t).shared], list(windows)) if windows else ():
             if staged:
-                room, moving = (sum(column) for column in zip(*(windows[t] for t in staged), strict=True))
+                room, moving, _ = (sum(column) for column in zip(*(windows[t] for t in staged), strict=True))
                 keep = keep | _undominated(cascade.rings + staging + room, [cold + moving, warm + moving])
 
         tiling, fetching = np.nonzero(keep)
@@ -190,6 +191,7 @@ class Segments:
                     early,
                     staging,
                     load.resident + load.slices / 2,
+                    load.lump,
                     cascade.rings,
                     lag,
                 ),

@@ -17,7 +17,6 @@ from rabbet.passes.scheduling.loads import Decision
 from rabbet.passes.scheduling.policies import Tilings
 from rabbet.passes.scheduling.prices import PriceList
 
-SPARE = 1
 HIDDEN_SHARE = 0.25
 """Of a copy's time, what it costs although it overlaps the work: it competes for the buses."""
 
@@ -25,6 +24,8 @@ HIDDEN_SHARE = 0.25
 class Window(NamedTuple):
     room: Array
     cycles: Array
+    rereading: Array
+    """The cycles that an input costs without a copy, since each slice of its reader fetches it anew."""
 
 
 def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings) -> dict[int, Window]:
@@ -52,6 +53,9 @@ def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings)
             if sliced.any():  # each slice loads its own halo
                 held, moved = held * part, np.where(sliced, held * demand.stripes, share)
             found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced)
+            if prices.target.computes_in_arena and not graph.keeps_channels(index, tensor):
+                rereading = _rereading(prices, index, tensor, np.ceil(depth / decision.depth))
+                found[tensor] = found[tensor]._replace(rereading=rereading)
 
     pace, output = cascade.decisions[-1].pace, graph.layers[last].output
     follows = cascade.decisions[-2].pace.leads if not lone else prices.target.copies_boxes
@@ -61,6 +65,13 @@ def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings)
     if not prices.target.copies_boxes:
         found[output] = found[output]._replace(room=np.where(follows, np.inf, found[output].room))
     return found
+
+
+def _rereading(prices: PriceList, layer: int, tensor: int, slices: Array) -> Array:
+    size = prices.graph.tensors[tensor].size(prices.fastest[tensor].layout)
+    once = size / prices.target.device(Memory.ARENA).bytes_per_cycle
+    lost: Array = np.maximum(once * slices - max(prices.whole_cycles(layer), once), 0)
+    return lost
 
 
 def _reached(prices: PriceList, layer: int, position: int, decision: Decision) -> Array:
@@ -92,12 +103,11 @@ def _window(
     pieces = np.ceil(moved / np.maximum(held, 1 / size)) * tilings.strips
     moving = moved * tilings.strips * size / far.bytes_per_cycle + pieces * far.read_latency
     doubled = ~tilings.thrifty & (held < 1) & in_rows
-    beyond = np.maximum(
-        moving - (cascade.load.spare / far.bytes_per_cycle if SPARE else cascade.load.busy), 0
-    )
+    beyond = np.maximum(moving - cascade.load.spare / far.bytes_per_cycle, 0)
     cycles = np.where(
         doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
     )
     cycles = cycles + target.traffic_worth * moving
     possible = target.copies_boxes | ((tilings.strips == 1) & (in_rows | (held == 1)))
-    return Window(np.where(possible, np.minimum(held * (1 + doubled), 1) * size + ALIGNMENT, np.inf), cycles)
+    room = np.where(possible, np.minimum(held * (1 + doubled), 1) * size + ALIGNMENT, np.inf)
+    return Window(room, cycles, np.zeros((1, 1)))

@@ -47,7 +47,7 @@ def pareto(
         if (shapes := [tensor.shape for tensor in graph.tensors]) in searched:
             continue
         searched.append(shapes)
-        for trial in Search(graph, chip).front(chip.sram):
+        for trial in Search(graph, chip).front():
             progress.info("compiling for %s bytes", f"{trial.sram:,}")
             graph.annotate(trial.plans, trial.sram)
             compiled = compile(module)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import rabbet
 from rabbet.dialects.cascade.plan import Fetch, Layout, Loop, Plan
@@ -12,6 +13,7 @@ from rabbet.passes.scheduling.plans import plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.routes import Router
+from rabbet.passes.scheduling.script import Script
 from rabbet.passes.scheduling.search import Search
 from rabbet.passes.scheduling.segments import Segments
 from rabbet.passes.scheduling.trial import Trial
@@ -36,8 +38,7 @@ def test_a_larger_budget_is_not_slower(target):
     compiled = [rabbet.compile(model, target, sram=budget) for budget in budgets]
     assert all(result.sram <= budget for result, budget in zip(compiled, budgets, strict=True))
     cycles = [result.cycles for result in compiled]
-    # Near-equals count as equal, and the search knows the packed weights only roughly.
-    assert all(np.array(cycles) <= 1.02 * np.minimum.accumulate(cycles))
+    assert cycles == sorted(cycles, reverse=True)
     assert cycles[0] > 1.2 * cycles[-1]
     assert_exact(compiled[0], model)
     assert_exact(compiled[3], model)
@@ -133,9 +134,9 @@ def every_schedule(prices):
 def test_the_search_is_as_good_as_trying_every_schedule(budget):
     graph, target = layered(chain(2, size=8))
     prices = PriceList(graph, target)
-    trials = (Trial(prices, plans, budget) for plans in every_schedule(prices))
-    best = min(trial.cycles for trial in trials if trial.placement.size <= budget)
-    assert Search(graph, target).fastest(budget).cycles <= 1.03 * best
+    trials = (Trial(Script(prices, plans), budget) for plans in every_schedule(prices))
+    best = min(trial.cycles for trial in trials if trial.fits)
+    assert Search(graph, replace(target, sram=budget)).fastest().cycles <= 1.03 * best
 
 
 def test_the_route_is_the_best_chain_of_segments():

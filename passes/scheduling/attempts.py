@@ -1,0 +1,161 @@
+"""What a given amount of memory is good for: by estimate, and when tried."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from rabbet.dialects.boxes import round_up
+from rabbet.dialects.cascade.plan import Plan
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.dialects.npu.types import Array
+from rabbet.passes.scheduling.graph import ROWS, Graph
+from rabbet.passes.scheduling.plans import joined_in_place, plans_of
+from rabbet.passes.scheduling.policies import Effort
+from rabbet.passes.scheduling.prices import PriceList
+from rabbet.passes.scheduling.routes import UNBIASED, Bias, Route, Router
+from rabbet.passes.scheduling.script import Script
+from rabbet.passes.scheduling.segments import Segments, footprints
+from rabbet.passes.scheduling.trial import Trial
+from rabbet.targets.description import Target
+
+progress = logging.getLogger("rabbet.progress")
+
+NEAR_EQUAL = 1.005
+"""Schedules this close in cycles count as equally fast."""
+REPAIRS = 5
+TILE_BYTES = 100
+"""About what a tile adds to the program."""
+SIZE_WORTH = 0.05
+"""A program twice as large must be faster by this share."""
+ROOMY_ROWS = 16
+"""A fast memory that holds this many of the widest rows has little use for strips of columns."""
+
+
+class Attempts:
+    """Nothing here depends on the user's budget, and nothing is worked out twice."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.prices = prices = PriceList(graph, target)
+        layers = [index for index, model in enumerate(prices.models) if model]
+        self._weights = sum(prices.slices(layer).total for layer in layers)
+        cycles = sum(prices.whole_cycles(layer) for layer in layers)
+        self.tile_price = SIZE_WORTH * cycles * TILE_BYTES / self.program_bytes(len(layers))
+        self._segments = Segments(prices, self.tile_price)
+        self._footprints = footprints(prices)
+        self.ample = aligned(self._footprints.max(initial=0) * 1.25 + self._weights * 1.1 + 1024)
+        """More SRAM than any schedule has a use for."""
+        self._router, self._routes = cache(self._make_router), cache(self._find_route)
+        self._script = cache(lambda plans: Script(prices, plans))
+        self._trial = cache(lambda plans, goal: Trial(self._script(plans), goal))
+
+    def program_bytes(self, tiles: float) -> float:
+        return float(self._weights + TILE_BYTES * (tiles + 20))
+
+    def score(self, trial: Trial) -> float:
+        """In cycles, like a route's."""
+        return trial.cycles + trial.surcharge + trial.script.penalty + trial.script.steps * self.tile_price
+
+    def router_for(self, size: int) -> Router:
+        """With no more effort than a size calls for."""
+
+        def is_slowed(router: Router, ratio: float) -> bool:
+            return self.hope(router, size) > self.hope(router, self.ample) * ratio
+
+        if not self.target.stages and not is_slowed(router := self._router(Effort.LAYERS, 0), NEAR_EQUAL):
+            return router
+        roomy = 2 ** (min(size, self.ample) * 3 // 4).bit_length() // 2  # so that similar sizes share one
+        if self.target.copies_boxes:
+            maps = (self.graph.result(layer) for layer, model in enumerate(self.prices.models) if model)
+            widest_row = max((tensor.size() // tensor.shape[ROWS] for tensor in maps), default=0)
+            return self._router(Effort.STRIPS if widest_row * ROOMY_ROWS > size else Effort.CASCADES, roomy)
+        router = self._router(Effort.CASCADES, roomy)
+        return self._router(Effort.STRIPS, roomy) if is_slowed(router, 1.5) else router
+
+    def widest_router(self) -> Router:
+        """No schedule is smaller than the model's own inputs and outputs, if those count."""
+        graph, counted = self.graph, self.target.roles.fast is None
+        floor = max(graph.tensors[tensor].size() for tensor in (*graph.inputs, *graph.outputs))
+        return self._router(Effort.STRIPS, floor * counted)
+
+    def route(self, router: Router, size: int, bias: Bias = UNBIASED) -> Route | None:
+        return self._routes(router, min(size, self.ample), bias)
+
+    def unlimited_route(self) -> Route | None:
+        router = self.widest_router()
+        return self.route(router, self.ample) or self._find_route(router, 2**50, UNBIASED)
+
+    def hope(self, router: Router, size: int) -> float:
+        """The score that a size allows, by estimate."""
+        route = self.route(router, size)
+        return route.cycles if route else math.inf
+
+    def used(self, router: Router, size: int) -> int:
+        """How much of a size its route cannot do without, by estimate."""
+        route = self.route(router, size)
+        return aligned(route.used_by_layer().max()) if route else size
+
+    def fit(self, router: Router, size: int, goal: int, bias: Bias = UNBIASED) -> Trial | None:
+        """Tries the route for `size` bytes in `goal`. Where that overflows, the layers there get less."""
+        progress.info("trying schedules for %s bytes", f"{goal:,}")
+        budgets: Array = np.full(len(self._footprints), float(size))
+        route, best = self.route(router, size, bias), None
+        for _ in range(REPAIRS):
+            if route is None or (best and route.cycles >= self.score(best)):
+                break
+            trial = self.play(route, goal)
+            if trial.fits and (not best or self.score(trial) < self.score(best)):
+                best = trial
+            excess = np.array(trial.excess_by_layer())
+            if not (crowded := excess > 0).any():
+                break
+            most = route.used_by_layer()[crowded].max()
+            budgets[crowded] = np.minimum(budgets[crowded], most) - excess[crowded] / 2
+            route = router.fastest(budgets, bias)
+        return best
+
+    def play(self, route: Route, goal: int) -> Trial:
+        plans = plans_of(route, self._segments)
+        trial, joined = self.trial(plans, goal), joined_in_place(plans, self.prices)
+        if joined != plans and (other := self.trial(joined, goal)).fits:
+            return min(trial, other, key=lambda found: (not found.fits, self.score(found)))
+        return trial
+
+    def trial(self, plans: list[Plan], goal: int) -> Trial:
+        return self._trial(tuple(plans), goal)
+
+    def _make_router(self, effort: Effort, roomy: int) -> Router:
+        """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged."""
+        graph, crowded = self.graph, self._footprints > roomy
+        if self.target.stages:
+            crowded |= [
+                any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers
+            ]
+        endings = []
+        for last in range(len(graph.layers)):
+            progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
+            wanted = crowded[max(last - 3, 0) : last + 2].any()
+            endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS))
+        return Router(self.prices, endings, effort > Effort.LAYERS)
+
+    def _find_route(self, router: Router, size: int, bias: Bias) -> Route | None:
+        return router.fastest(np.full(len(self._footprints), float(size)), bias)
+
+
+def aligned(size: float) -> int:
+    return round_up(int(size), ALIGNMENT)
+
+
+def least_size(holds: Callable[[int], bool], low: int, high: int, precision: float) -> int:
+    """About the least size above `low` for which something holds, given that it holds for `high`."""
+    while high > max(low * precision, low + ALIGNMENT):
+        middle = aligned(math.sqrt(max(low, high / 16) * high))
+        if middle >= high:
+            break
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high

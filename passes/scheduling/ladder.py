@@ -1,0 +1,135 @@
+"""The fastest schedule within a budget, such that a larger budget does not give a slower one.
+
+Schedules are made only for the rungs of a ladder of sizes, and the ladder belongs to the model alone. A
+budget merely cuts it off, so a larger one has every schedule of a smaller one to choose from. The rungs
+come from halving spans of sizes for as long as their two ends differ in speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from rabbet.dialects.mem.buffers import ALIGNMENT
+from rabbet.passes.scheduling.attempts import NEAR_EQUAL, Attempts, aligned, least_size
+from rabbet.passes.scheduling.routes import Bias
+from rabbet.passes.scheduling.trial import Trial
+
+WORTH_A_RUNG = 1.01
+"""A span is halved if its ends differ by this ratio in speed."""
+FINEST = 128
+"""But it is no narrower than its sizes over this."""
+MODEST_SHARE, MODEST_BIAS = 0.87, Bias(lumps=1)
+"""Estimates take free bytes to be contiguous. Where that disappoints, a route for less gets all the room."""
+HEADROOM = (1, 1.1, 1.25, 1.5, 2)
+"""Where whole layers fit, these multiples of the least size that suffices by estimate come first."""
+DOUBT, DOUBTFUL_TILES = 1.05, 2000
+"""Estimates are taken to be too high by this ratio, until the rungs tried have this many tiles."""
+MOST_TILES = 4000
+"""With this many, the way down ends. No limit is in seconds."""
+
+
+class Ladder:
+    def __init__(self, attempts: Attempts) -> None:
+        self.attempts = attempts
+        self.top = 2 ** attempts.ample.bit_length()
+        self.schedule = cache(self._schedule)
+        """The one that belongs to a rung."""
+
+    def fastest(self, budget: int | None) -> Trial | None:
+        """Or the smallest that is about as fast."""
+        limit = min(budget or self.top, self.top)
+        if found := self._unhindered(limit):
+            return found
+        tried = self._descend(limit)
+        least = min(map(_reported, tried), default=0)
+        near = (trial for trial in tried if _reported(trial) <= least * NEAR_EQUAL)
+        return min(near, key=lambda trial: trial.sram, default=None)
+
+    def _unhindered(self, limit: int) -> Trial | None:
+        """Whole layers, if they run as with no budget at all. That spares the search for cascades."""
+        attempts, router = self.attempts, self.attempts.router_for(limit)
+        if router.thorough:
+            return None
+        enough = attempts.hope(router, self.top) * NEAR_EQUAL
+
+        def suffices(size: int) -> bool:
+            return attempts.hope(router, size) <= enough
+
+        needed = least_size(suffices, 0, self.top, HEADROOM[1])
+        needed = next(filter(suffices, [attempts.used(router, needed)]), needed)
+        for rung in [*(aligned(needed * ratio) for ratio in HEADROOM), self.top]:
+            if rung > limit:
+                break
+            if self._score(rung) <= enough or self._score(rung) <= self._score(self.top) * NEAR_EQUAL:
+                return self.schedule(rung)
+        return None
+
+    def _descend(self, limit: int) -> list[Trial]:
+        """Tries the rungs within a limit, but for those that lose by estimate."""
+        attempts, tried = self.attempts, list[Trial]()
+
+        def may_win(low: int, high: int) -> bool:
+            size, tiles = min(high, limit), sum(trial.script.steps for trial in tried)
+            if low > limit or tiles > MOST_TILES:
+                return False
+            route = attempts.route(attempts.router_for(size), size)
+            if route is None or not tried:
+                return route is not None
+            best = min(tried, key=_reported)
+            unreported = (attempts.score(best) - _reported(best)) / best.script.steps * route.tiles()
+            return route.cycles - unreported < _reported(best) * (DOUBT if tiles < DOUBTFUL_TILES else 1)
+
+        for rung in self._rungs(0, 2 * self.top, may_win):
+            tried += filter(None, [self.schedule(rung)])
+        return tried
+
+    def _rungs(self, low: int, high: int, wanted: Callable[[int, int], bool]) -> Iterator[int]:
+        """From `high` down to `low`, in spans that are `wanted`. That may narrow on the way."""
+        if not wanted(low, high):
+            return
+        if high - low > max(low // FINEST, ALIGNMENT) and self._differ(low, high):
+            yield from self._rungs((low + high) // 2, high, wanted)
+            yield from self._rungs(low, (low + high) // 2, wanted)
+        else:
+            yield from (rung for rung in (*self._cliff(low, high), low) if wanted(rung, rung))
+
+    def _differ(self, low: int, high: int) -> bool:
+        if high > 2 * low:
+            return True
+        router = self.attempts.router_for(high)
+        hope = self.attempts.hope(router, high) * WORTH_A_RUNG
+        if self.attempts.hope(router, low) > hope:
+            return True
+        return self._score(low) > hope and self._score(low) > self._score(high) * WORTH_A_RUNG
+
+    def _cliff(self, low: int, high: int) -> list[int]:
+        """The exact size within a span at which a much faster route starts to fit."""
+        attempts, router = self.attempts, self.attempts.router_for(high)
+        if attempts.hope(router, low) <= attempts.hope(router, high) * WORTH_A_RUNG:
+            return []
+        return [size] if low < (size := attempts.used(router, high)) < high else []
+
+    def _schedule(self, rung: int) -> Trial | None:
+        attempts, router = self.attempts, self.attempts.router_for(rung)
+        first, less = attempts.fit(router, rung, rung), _coarse(rung * MODEST_SHARE)
+        if first and attempts.score(first) <= attempts.hope(router, less) * WORTH_A_RUNG:
+            return first
+        found = filter(None, [first, attempts.fit(router, less, rung, MODEST_BIAS)])
+        return min(found, key=attempts.score, default=None)
+
+    def _score(self, rung: int) -> float:
+        trial = self.schedule(rung)
+        return self.attempts.score(trial) if trial else math.inf
+
+
+def _coarse(size: float) -> int:
+    """Rounded down to four binary digits, so that neighbouring rungs share the work."""
+    unit = max(2 ** int(size).bit_length() // 16, ALIGNMENT)
+    return int(size) // unit * unit
+
+
+def _reported(trial: Trial) -> float:
+    """Rungs compete in what users see. Each paid its penalties when its schedule was chosen."""
+    return trial.cycles + trial.surcharge
