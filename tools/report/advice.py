@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from rabbet.api.builds import Build
-from rabbet.api.pareto import Point
+from rabbet.api.pareto import Trade
 from rabbet.dialects.ethosu.operations import Kernel, Kind
 from rabbet.dialects.spelling import counted
 from rabbet.frontend.tflite.model import Model, Operator
@@ -24,6 +24,8 @@ from rabbet.targets.ethosu.weights import INPUT_GROUP
 MOST_CHANGES = 3
 SMALL_SLOWDOWN = 1.05
 NEARLY = 1.01
+SURELY = 1.04
+"""A point that was not compiled must be faster by this ratio, which is beyond the usual error."""
 _WEIGHTED_BUILTINS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
@@ -39,7 +41,7 @@ class Change:
     layer: str | None = None
 
 
-def best_changes(build: Build, analysis: Analysis, sram: int, front: Sequence[Point]) -> list[Change]:
+def best_changes(build: Build, analysis: Analysis, sram: int, front: Sequence[Trade]) -> list[Change]:
     """At most one of each kind, and one for each layer, since two would claim the same cycles."""
     assert build.target is not None
     changes = list(_from_cpu(build, build.target))
@@ -55,10 +57,10 @@ def best_changes(build: Build, analysis: Analysis, sram: int, front: Sequence[Po
     return best[:MOST_CHANGES]
 
 
-def _from_front(front: Sequence[Point], sram: int, cycles: int) -> Iterator[Change]:
-    def change(action: str, point: Point, gain: float, saves: str) -> Change:
+def _from_front(front: Sequence[Trade], sram: int, cycles: int) -> Iterator[Change]:
+    def change(action: str, point: Trade, gain: float, saves: str) -> Change:
         evidence = (
-            f"That schedule takes {point.sram:,} bytes and {point.cycles:,} cycles,"
+            f"That schedule takes {point.sram:,} bytes and about {point.cycles:,} cycles,"
             f" against {sram:,} bytes and {cycles:,} cycles now."
         )
         return Change(f"{action}: compile with --sram {point.sram}", evidence, gain, saves)
@@ -66,7 +68,7 @@ def _from_front(front: Sequence[Point], sram: int, cycles: int) -> Iterator[Chan
     if not front:
         return
     fast = next(point for point in front if point.cycles <= front[-1].cycles * NEARLY)
-    if is_faster := fast.cycles * NEARLY < cycles:
+    if is_faster := fast.cycles * SURELY < cycles:
         action = "Allow more SRAM" if fast.sram > sram else "Take a faster schedule"
         yield change(action, fast, 1 - fast.cycles / cycles, "cycles")
     small = next((point for point in front if point.cycles <= cycles * SMALL_SLOWDOWN), None)

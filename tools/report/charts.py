@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from rabbet.api.builds import Build
-from rabbet.api.pareto import Point
+from rabbet.api.pareto import Trade
 from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.ethosu.operations import FAST_SCRATCH, SCRATCH
 from rabbet.sim.traces.ethosu.dataflow import Holding
@@ -113,7 +113,7 @@ def _memory_map(build: Build, role: Memory, declared: int, holdings: list[Holdin
 class FrontChart:
     """SRAM starts at zero. Cycles do not, since a front is often nearly flat."""
 
-    def __init__(self, front: Sequence[Point], sram: int, cycles: int) -> None:
+    def __init__(self, front: Sequence[Trade], sram: int, cycles: int) -> None:
         self._front = front
         heights = [cycles, *(point.cycles for point in front)]
         margin = _MARGIN * max(max(heights) - min(heights), max(heights) / 10, 1)

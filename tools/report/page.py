@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rabbet.api.builds import Artifact, Build, File
 from rabbet.api.loading import TargetChoice
-from rabbet.api.pareto import Point, pareto
+from rabbet.api.pareto import Trade, estimated_front
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.errors import RabbetError, refusing
 from rabbet.sim.traces.analysis import Analysis
@@ -32,9 +32,9 @@ def report(
     *,
     model: File | None = None,
     layers: File | None = None,
-    front: Sequence[Point] | None = None,
+    front: Sequence[Trade] | None = None,
 ) -> str:
-    """The page of `--report`. Without a `front` from `pareto`, it finds one if it has the `model`."""
+    """The page of `--report`. Without a `front` from `pareto`, it estimates one if it has the `model`."""
     build = artifact if isinstance(artifact, Build) else Build(artifact, target, model, layers)
     trace, no_front = build.trace, ""
     if front is None:
@@ -71,7 +71,7 @@ def report(
     )
 
 
-def _front(build: Build) -> list[Point]:
+def _front(build: Build) -> list[Trade]:
     """It reaches beyond the budget, to show what more SRAM would gain."""
     if build.model is None:
         raise RabbetError("a compiled file holds one schedule; give --model to see the others")
@@ -79,7 +79,7 @@ def _front(build: Build) -> list[Point]:
     module, budget = build.original(build.model), build.target.sram
     module.attributes.pop(TargetAttr.name, None)
     wider = replace(build.target, sram=2 * budget if budget and build.target.roles.fast else None)
-    return pareto(module, wider, allow_approximate=bool(build.compiled and build.compiled.approximations))
+    return estimated_front(module, wider, bool(build.compiled and build.compiled.approximations))
 
 
 def _layer_rows(analysis: Analysis) -> Table:
