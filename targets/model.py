@@ -51,7 +51,7 @@ class LayerModel(Protocol):
 
     @property
     def signature(self) -> Hashable:
-        """Equal for layers that cost the same in every tile, so that they are priced once."""
+        """Equal for layers that cost the same in every tile, but for the size of their weights."""
 
     @property
     def weight_bytes(self) -> Array:

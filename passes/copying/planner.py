@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import accumulate, groupby
+
+import numpy as np
 
 from rabbet.dialects.cascade.plan import Fetch, Memory
 from rabbet.errors import RabbetError
@@ -52,6 +55,7 @@ class _Planner:
             Rectangle(0, size, tile, tile) for tile, task in self.tasks.items() if task.destroys_tables
         ]
         self.spots = {target.budgeted: Spots(room, reserved), Memory.TABLES: Spots(Room(size, destroyed))}
+        self._duration = cache(self._time)
         self.queue = deque(wanted_copies(self.tasks, target, size))
         self.running = int(target.accelerator is not None)
         """The tiles that may still run while a copy starts. A processor starts it only between two."""
@@ -60,8 +64,8 @@ class _Planner:
         self.made: list[Copy] = []
         self.awaited: dict[int, list[Event]] = defaultdict(list)
         self.copied: set[int] = set()
-        self.streaming: list[tuple[int, float]] = []
-        """Tiles to come whose weights were not worth a copy, with their `_streaming_time`."""
+        self.streaming = np.zeros(max(steps) + 1)
+        """The `_streaming_time` of each tile whose weights were not worth a copy."""
         durations = (self._duration(tile, copied=True) if tile in self.tasks else 0 for tile in steps)
         self.earliest = dict(zip(steps, accumulate(durations, initial=0.0), strict=False))
 
@@ -94,7 +98,7 @@ class _Planner:
         if not (due or self._dma_is_ready(tile)):
             return False
         if optional and not copy.pieces and not self._pays(copy, tile):
-            self.streaming += [(use, self._streaming_time(use)) for use in copy.uses]
+            self.streaming[copy.uses] = list(map(self._streaming_time, copy.uses))
             return True
         if copy.offset < 0:
             if (offset := spots.soonest(copy, tile - self.running)) is None:
@@ -153,8 +157,7 @@ class _Planner:
         timeline, earliest = self.timeline, self.earliest
         awaiting = max(self.made[-1].uses[0], tile) if self.made else tile
         start = min(earliest[tile] + timeline.transfers_end - timeline.kernels_end, earliest[awaiting])
-        self.streaming = [(use, busy) for use, busy in self.streaming if use >= tile]
-        return earliest[first] - start - sum(busy for use, busy in self.streaming if use < first)
+        return float(earliest[first] - start - self.streaming[tile:first].sum())
 
     def _streaming_time(self, tile: int) -> float:
         """Of the time that a tile would take with a copy, what it spends reading the constant memory."""
@@ -171,5 +174,5 @@ class _Planner:
             traffic[device] += task.weights.size * work.weight_passes
         return work.compute, traffic
 
-    def _duration(self, tile: int, copied: bool) -> float:
+    def _time(self, tile: int, copied: bool) -> float:
         return self.timeline.duration(*self._demand(tile, copied))

@@ -13,6 +13,7 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
+from rabbet.passes.scheduling.cuts import Cuts
 from rabbet.passes.scheduling.graph import ROWS, Graph
 from rabbet.passes.scheduling.plans import joined_in_place, plans_of
 from rabbet.passes.scheduling.policies import Effort
@@ -46,7 +47,7 @@ class Attempts:
         self._weights = sum(prices.slices(layer).total for layer in layers)
         cycles = sum(prices.whole_cycles(layer) for layer in layers)
         self.tile_price = SIZE_WORTH * cycles * TILE_BYTES / self.program_bytes(len(layers))
-        self._segments = Segments(prices, self.tile_price)
+        self._segments, self._cuts = Segments(prices, self.tile_price), Cuts(prices)
         self._footprints = footprints(prices)
         self.ample = aligned(self._footprints.max(initial=0) * 1.25 + self._weights * 1.1 + 1024)
         """More SRAM than any schedule has a use for."""
@@ -130,7 +131,10 @@ class Attempts:
         return self._trial(tuple(plans), goal)
 
     def _make_router(self, effort: Effort, roomy: int) -> Router:
-        """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged."""
+        """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged.
+
+        No cascade crosses a cut at which half as much is live.
+        """
         graph, crowded = self.graph, self._footprints > roomy
         if self.target.stages:
             crowded |= [
@@ -140,8 +144,8 @@ class Attempts:
         for last in range(len(graph.layers)):
             progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
             wanted = crowded[max(last - 3, 0) : last + 2].any()
-            endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS))
-        return Router(self.prices, endings, effort > Effort.LAYERS)
+            endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS, roomy // 2))
+        return Router(self._cuts, endings, effort > Effort.LAYERS)
 
     def _find_route(self, router: Router, size: int, bias: Bias) -> Route | None:
         return router.fastest(np.full(len(self._footprints), float(size)), bias)

@@ -23,7 +23,7 @@ FINEST = 128
 MODEST_SHARE, MODEST_BIAS = 0.87, Bias(lumps=1)
 """Estimates take free bytes to be contiguous. Where that disappoints, a route for less gets all the room."""
 HEADROOM = (1, 1.1, 1.25, 1.5, 2)
-"""Where whole layers fit, these multiples of the least size that suffices by estimate come first."""
+"""Where the budget is no hindrance, these multiples of the least size that suffices are tried."""
 DOUBT, DOUBTFUL_TILES = 1.05, 2000
 """Estimates are taken to be too high by this ratio, until the rungs tried have this many tiles."""
 MOST_TILES = 4000
@@ -42,28 +42,35 @@ class Ladder:
         limit = min(budget or self.top, self.top)
         if found := self._unhindered(limit):
             return found
-        tried = self._descend(limit)
-        least = min(map(_reported, tried), default=0)
-        near = (trial for trial in tried if _reported(trial) <= least * NEAR_EQUAL)
-        return min(near, key=lambda trial: trial.sram, default=None)
+        front = list[Trial]()
+        for trial in sorted(self._descend(limit), key=lambda trial: trial.sram):
+            if not front or _reported(trial) < _reported(front[-1]):
+                front.append(trial)
+        measures = _reported, self.attempts.score
+        near = (
+            t for t in front if all(measure(t) <= measure(front[-1]) * NEAR_EQUAL for measure in measures)
+        )
+        return next(near, None)
 
     def _unhindered(self, limit: int) -> Trial | None:
-        """Whole layers, if they run as with no budget at all. That spares the search for cascades."""
+        """A schedule that runs as with no budget at all, if the least effort finds one."""
         attempts, router = self.attempts, self.attempts.router_for(limit)
-        if router.thorough:
-            return None
         enough = attempts.hope(router, self.top) * NEAR_EQUAL
 
         def suffices(size: int) -> bool:
             return attempts.hope(router, size) <= enough
 
+        if not suffices(limit) or (router.thorough and not attempts.target.stages):
+            return None
         needed = least_size(suffices, 0, self.top, HEADROOM[1])
         needed = next(filter(suffices, [attempts.used(router, needed)]), needed)
-        for rung in [*(aligned(needed * ratio) for ratio in HEADROOM), self.top]:
-            if rung > limit:
-                break
-            if self._score(rung) <= enough or self._score(rung) <= self._score(self.top) * NEAR_EQUAL:
-                return self.schedule(rung)
+        for size in [*(aligned(needed * ratio) for ratio in HEADROOM), self.top]:
+            if size <= limit and (trial := attempts.fit(router, size, size)):
+                if (score := attempts.score(trial)) <= enough:
+                    return trial
+                boundless = attempts.fit(router, self.top, self.top)
+                if boundless and score <= attempts.score(boundless) * NEAR_EQUAL:
+                    return trial
         return None
 
     def _descend(self, limit: int) -> list[Trial]:

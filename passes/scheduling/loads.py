@@ -110,7 +110,10 @@ def layer_load(
 
     source = prices.target.device(Memory.CONSTANTS)
     pieces, piece = slices.counts[depth], slices.largest[depth]
-    once = slices.total + pieces * (COPY_COMMAND_BYTES + source.read_latency * source.bytes_per_cycle)
+    # A transfer's latency passes while the others in flight move their bytes.
+    others = (prices.target.transfers_in_flight - 1) * ((buffers > 1) | keeps)
+    latency = np.maximum(source.read_latency * source.bytes_per_cycle - others * piece, 0) / (1 + others)
+    once = slices.total + pieces * (COPY_COMMAND_BYTES + latency)
     # Only the slices that there is room for can be fetched while other layers run.
     hidden = spare / passes * (buffers > 1) + piece * buffers
     waiting = np.maximum(once - hidden, 0) * (passes - (buffers > 1)) * copies

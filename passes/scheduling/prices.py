@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping
 from functools import cache
 from itertools import product
@@ -23,6 +24,8 @@ HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 13, 16, 24, 32, 64)
 DEPTHS = (1, 2, 4, 8, 16, 1 << 30)
 """Channels are sliced evenly, into at most this many of the target's steps. The last leaves them whole."""
 UNSLICED = len(DEPTHS) - 1
+SIMILAR_WEIGHTS = 1.1
+"""Layers of one shape share their prices if their weights are within about this ratio in size."""
 
 
 class Keeping(NamedTuple):
@@ -54,15 +57,12 @@ class PriceList:
         self.graph, self.target = graph, target
         self.models = [None if layer.on_cpu else layer_model(target, layer.body) for layer in graph.layers]
         first: dict[Hashable, int] = {}
-        self._twins = [
-            first.setdefault(model.signature if model else None, index)
-            for index, model in enumerate(self.models)
-        ]
+        self._twins = [first.setdefault(_likeness(model), index) for index, model in enumerate(self.models)]
         self.fastest = [self._fastest(tensor) for tensor in range(len(graph.tensors))]
         """The storage of each tensor that stripes are priced with."""
         self.keepings = cache(self._keepings)
         self.surcharge, self.contention = cache(self._surcharge), cache(self._contention)
-        self._cut, self._striped = cache(self._slices), cache(self._stripes)
+        self.slices, self._striped = cache(self._slices), cache(self._stripes)
         self._known: dict[tuple[int, Shape, Storages, Memory], tuple[Shape, float]] = {}
         self._works = cache(lambda layer: cache(self.model(layer).work))
         # Layers without weights work through the padding of bricks too, which may outweigh the longer bursts.
@@ -76,9 +76,6 @@ class PriceList:
         model = self.models[layer]
         assert model is not None
         return model
-
-    def slices(self, layer: int) -> Slices:
-        return self._cut(self._twins[layer])
 
     def stripes(self, layer: int, strips: int, striped: bool) -> StripePrices:
         return self._striped(self._twins[layer], self._storages(layer), strips, striped)
@@ -224,3 +221,9 @@ class PriceList:
         changed = tuple(moved.get(self.graph.tensors[tensor].root, own) for tensor, own in ports)
         before, after = (self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed))
         return after - before
+
+
+def _likeness(model: LayerModel | None) -> Hashable:
+    if model is None:
+        return None
+    return model.signature, round(math.log1p(model.weight_bytes.sum()) / math.log(SIMILAR_WEIGHTS))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import islice, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -68,13 +69,18 @@ def overlapped(input: Array | int, result: int, lag: Array) -> Array:
     return size
 
 
-def footprints(prices: PriceList) -> Array:
-    """The bytes of the budgeted memory that are live during each layer, if each runs whole."""
+def footprints(prices: PriceList, results: bool = True) -> Array:
+    """The bytes of the budgeted memory that are live during each layer, if each runs whole.
+
+    Without `results`, those that are live just before it.
+    """
     graph = prices.graph
     changes = np.zeros(len(graph.layers) + 2, int)
     for index, (tensor, storage) in enumerate(zip(graph.tensors, prices.fastest, strict=True)):
         if tensor.root == index and storage.memory == prices.target.budgeted:
-            changes[tensor.producer or 0] += tensor.size(storage.layout)
+            changes[0 if tensor.producer is None else tensor.producer + (not results)] += tensor.size(
+                storage.layout
+            )
             changes[tensor.last_use + 1] -= tensor.size(storage.layout)
     return changes.cumsum()[:-2]
 
@@ -87,10 +93,28 @@ class Segments:
         self._fuses = [not layer.on_cpu and fuses_with_next(self.graph, i) for i, layer in enumerate(layers)]
         self._padded = [prices.is_padded(layer.output) for layer in layers]
         self._hosts = [joins(prices, index) for index in range(len(layers))]
+        self._first_guests = {host: index for index, host in reversed(list(enumerate(self._hosts)))}
+        self._crossing = footprints(prices, results=False)
         self._tilings_of = cache(Tilings.of)
-        self.ending = cache(lambda last, effort: list(self._ending(last, effort)))
-        """The segments that end in a layer."""
+        self._grown = cache(lambda last, effort: tee(self._ending(last, effort), 1)[0])
         self.replay = cache(self._replay)
+
+    def ending(self, last: int, effort: Effort, cheap: int = 0) -> list[Segment]:
+        """The segments that end in a layer, as far back as a cut that takes at most `cheap` bytes."""
+        found = []
+        for segment in copy(self._grown(last, effort)):
+            found.append(segment)
+            if (
+                effort > Effort.LAYERS
+                and self._crossing[segment.first] <= cheap
+                and segment.first <= self._reach(last)
+            ):
+                break
+        return found
+
+    def _reach(self, last: int) -> int:
+        """The first of the layers that fill a layer's result in place, or else that layer."""
+        return self._first_guests.get(last, last)
 
     def _replay(self, segment: Segment, option: int) -> tuple[Tilings, Cascade]:
         """One option again, with its decisions."""
@@ -120,7 +144,7 @@ class Segments:
             )
             return
         tilings, smallest_cut = self._tilings(last, effort), np.inf
-        reach = 1 + last - self._hosts.index(last) if last in self._hosts else 1
+        reach = 1 + last - self._reach(last)
         cascades = Grower(self.prices, last, tilings, self.fetchings).grow()
         for cascade in islice(
             cascades, LONGEST_CASCADE if effort > Effort.LAYERS else min(reach, LONGEST_CASCADE)

@@ -66,8 +66,6 @@ class EthosuLayer:
 
     @property
     def signature(self) -> Hashable:
-        if self.selection.weights:
-            return self
         parts = tuple(
             (
                 f.kind,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 import rabbet
 from rabbet.dialects.cascade.plan import Fetch, Layout, Loop, Plan
 from rabbet.dialects.ethosu.operations import Kernel, Kind
+from rabbet.passes.scheduling.cuts import Cuts
 from rabbet.passes.scheduling.plans import plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
@@ -158,6 +159,6 @@ def test_the_route_is_the_best_chain_of_segments():
         return min(costs)
 
     for budget in (2560, 3072, 4096):
-        route = Router(prices, endings, thorough=False).fastest(np.full(4, float(budget)))
+        route = Router(Cuts(prices), endings, thorough=False).fastest(np.full(4, float(budget)))
         assert route.cycles == pytest.approx(cheapest(3, budget))
         assert len(plans_of(route, segments)) == 4
