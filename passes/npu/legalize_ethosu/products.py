@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
@@ -11,6 +13,7 @@ from rabbet.dialects.npu.elementwise import AddOp, ConvertOp, MulOp
 from rabbet.dialects.npu.maps import as_map
 from rabbet.dialects.npu.matmul import MatMulOp
 from rabbet.dialects.npu.movement import TransposeOp
+from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.reductions import SumOp
 from rabbet.dialects.npu.types import dtype_of, element_of, shape_of
 from rabbet.dialects.npu.weighted import FullyConnectedOp, Window
@@ -38,10 +41,10 @@ def convolve_rows(op: FullyConnectedOp | MatMulOp, emit: Emitter) -> SSAValue | 
 
 @rule(MatMulOp)
 def multiply_computed_matrices(op: MatMulOp, emit: Emitter) -> SSAValue:
-    """A product of two computed matrices takes a multiplication and a channel sum for each row or column."""
+    """A product of two computed matrices takes a multiplication for each row or column, and a channel sum."""
     element, (rows, columns) = element_of(op.result), shape_of(op.result)[-2:]
     rhs = _transposed(emit, op.rhs)
-    if columns <= rows:
+    if rows <= columns:
         return _dot_products(emit, op.lhs, rhs, element, pinned(op))
     return _transposed(emit, _dot_products(emit, rhs, op.lhs, element, pinned(op)))
 
@@ -67,8 +70,16 @@ def _transposed(emit: Emitter, matrices: SSAValue) -> SSAValue:
 def _dot_products(
     emit: Emitter, lhs: SSAValue, rhs: SSAValue, element: Attribute, output: Output
 ) -> SSAValue:
-    """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as `[..., m, n]`."""
-    last = len(shape_of(lhs)) - 1
-    rows = (emit.take(rhs, last - 1, range(at, at + 1)) for at in range(shape_of(rhs)[-2]))
-    products = (emit(MulOp(lhs, row, i32, UNSCALED)) for row in rows)
-    return emit.concat([emit(SumOp(terms, [last], element, output)) for terms in products], last)
+    """Of each row of `[..., m, k]` with each row of `[..., n, k]`, as `[..., m, n]`.
+
+    The products of each row of `lhs` are a row of one map, so stripes can sum them a few at a time.
+    """
+    (*lhs_batch, rows, _), (*rhs_batch, columns, _) = shape_of(lhs), shape_of(rhs)
+    batch = np.broadcast_shapes(tuple(lhs_batch), tuple(rhs_batch))
+    products = (
+        emit(MulOp(rhs, emit.take(lhs, len(batch), range(row, row + 1)), i32, UNSCALED))
+        for row in range(rows)
+    )
+    lines = [emit.reshape(terms, (1, math.prod(batch), columns, -1)) for terms in products]
+    sums = emit(SumOp(emit(InterleaveOp(lines, 1)), [3], element, output))
+    return emit.reshape(sums, (*batch, rows, columns))
