@@ -14,6 +14,8 @@ from rabbet.dialects.npu.types import Array
 
 SMALLEST_SHARE = 8
 """A block under an eighth of the largest that fits never pays for its own overhead."""
+LARGE_WINDOW = 16
+"""From this many taps, halos fill the input banks, and shallower input blocks allow far larger blocks."""
 
 
 def prefers_part_kernel(function: Function, ifm_depth: int) -> bool:
@@ -23,7 +25,8 @@ def prefers_part_kernel(function: Function, ifm_depth: int) -> bool:
     taps, bytes_each = function.taps[0] * function.taps[1], function.ifm.bits // 8
     depth_first = taps * ceil_div(ifm_depth * bytes_each, 32)
     part_kernel = ceil_div(taps * bytes_each, 4) * 2 * ceil_div(ifm_depth, 16)
-    return bool(ifm_depth <= 8 or part_kernel < depth_first)
+    saves_banks = bytes_each == 1 and taps >= LARGE_WINDOW
+    return bool(ifm_depth <= 8 or part_kernel < depth_first or (part_kernel == depth_first and saves_banks))
 
 
 def block_steps(npu: Npu, function: Function) -> Triple:
