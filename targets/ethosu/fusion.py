@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
@@ -15,7 +15,7 @@ from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.movement import ConcatOp, ReshapeOp, SliceOp
 from rabbet.dialects.npu.placement import InterleaveOp, RetypeOp
 from rabbet.dialects.npu.pools import PoolOp
-from rabbet.dialects.npu.types import dtype_of, quantization_of
+from rabbet.dialects.npu.types import dtype_of, quantization_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp
 from rabbet.targets.ethosu.functions import only_shifts, scalar_of
 from rabbet.targets.ethosu.limits import CPU_REASON, KERNEL_LIMITS, complaint
@@ -55,6 +55,8 @@ def fuse(op: NpuOp, joined: bool = False, shifted: bool = False) -> Fused:
     `joined` says that it writes a part of a join, and `shifted` that its zero point will be moved.
     """
     joins = isinstance(op, ConcatOp | InterleaveOp)
+    if not joined and is_woven(op):
+        return _woven(op)
     shifted |= isinstance(op, ConvertOp) and _finishes(op) and _moves_codes(op)
     inner = {}
     for at, operand in enumerate(op.operands):
@@ -67,6 +69,38 @@ def fuse(op: NpuOp, joined: bool = False, shifted: bool = False) -> Fused:
         elif view := _view(operand, converts=isinstance(op, ConvolutionOp)):
             inner[at] = view
     return Fused(op, inner)
+
+
+def is_woven(op: NpuOp) -> bool:
+    """Whether a join interleaves nothing but convolutions that can share a block, and so a layer."""
+    if not isinstance(op, InterleaveOp):
+        return False
+    leaves = list(_leaves(op))
+    convolutions = [leaf for leaf in leaves if isinstance(leaf, ConvolutionOp) and _runs(leaf)]
+    if len(convolutions) < len(leaves):
+        return False
+    windows = [leaf.window.data for leaf in convolutions]
+    kinds = {
+        (type(leaf), shape_of(leaf.input)[3], dtype_of(leaf.input), window.stride, window.dilation)
+        for leaf, window in zip(convolutions, windows, strict=True)
+    }
+    largest = max(window.size[0] for window in windows), max(window.size[1] for window in windows)
+    return len(kinds) == 1 and any(window.size == largest for window in windows)
+
+
+def _leaves(op: object) -> Iterator[object]:
+    """What nested joins of rows and columns are made of. None for a piece that has other readers."""
+    if not isinstance(op, ConcatOp | InterleaveOp) or op.axis.value.data == 3 or not _runs(op):
+        yield op
+        return
+    for value in op.inputs:
+        yield from _leaves(value.owner if value.has_one_use() else None)
+
+
+def _woven(op: NpuOp) -> Fused:
+    if isinstance(op, ConvolutionOp):
+        return fuse(op)
+    return Fused(op, {at: _woven(cast(NpuOp, value.owner)) for at, value in enumerate(op.operands)})
 
 
 def _finishes(op: NpuOp) -> bool:
@@ -93,12 +127,19 @@ def _writes_for(op: NpuOp, reader: NpuOp, joined: bool, shifted: bool) -> bool:
         or not _runs(op)
     ):
         return False
+    if (joined or not op.result.has_one_use()) and _has_weights(op):
+        return False  # they belong to a whole layer
     if not op.result.has_one_use():  # its kernels would run once for each use
         return isinstance(op, InterleaveOp) and len(op.inputs) * len(reader.operands) <= MOST_KERNELS
-    # Weights belong to a whole layer, and only a kernel that adds its result's own zero point can move it.
-    return not (joined and isinstance(op, ConvolutionOp)) and not (
-        shifted and isinstance(op, PoolOp | ChoosingOp | RetypeOp)
-    )
+    # Only a kernel that adds its result's own zero point can move it.
+    return not (shifted and isinstance(op, PoolOp | ChoosingOp | RetypeOp))
+
+
+def _has_weights(op: NpuOp) -> bool:
+    """Looks through a change of type, which would be a copy if it were parted from its kernel."""
+    if isinstance(op, RetypeOp) and op.input.has_one_use() and isinstance(op.input.owner, NpuOp):
+        op = op.input.owner
+    return isinstance(op, ConvolutionOp) or is_woven(op)
 
 
 def _view(value: SSAValue, converts: bool) -> Fused | None:

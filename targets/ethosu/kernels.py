@@ -46,11 +46,14 @@ class KernelMaker:
         self._blocks: dict[tuple[Function, int, Triple], Triple] = {}
 
     def kernels(self, box: Box, sections: Sequence[Span], table: int | None) -> Iterator[Kernel]:
-        """`sections` are the scale records and the weights of each core in turn."""
-        for part in self.parts:
+        """`sections` are those that `EthosuLayer.pack` gives."""
+        each = len(sections) // len(self.parts) if sections else 0
+        for at, part in enumerate(self.parts):
             ranges = [_inside(part.ofm, axis, box[1 + part.ofm.axes[axis]]) for axis in range(3)]
             if all(start < stop for start, stop in ranges):
-                yield self._kernel(part, ranges, sections, table)
+                own = sections[at * each : (at + 1) * each]
+                spans = [span if span.length else first for span, first in zip(own, sections, strict=False)]
+                yield self._kernel(part, ranges, spans, table)
 
     def _kernel(
         self, part: Part, ranges: Sequence[Range], sections: Sequence[Span], table: int | None

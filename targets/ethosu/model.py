@@ -28,7 +28,7 @@ from rabbet.targets.ethosu.cost import (
     drain_penalty,
     kernel_cost,
 )
-from rabbet.targets.ethosu.parts import Part, View
+from rabbet.targets.ethosu.parts import Part, View, Weights
 from rabbet.targets.ethosu.select import select
 from rabbet.targets.ethosu.weights import estimate_bytes, pack
 from rabbet.targets.model import Blob, Prices, Storages, Work
@@ -62,6 +62,7 @@ class EthosuLayer:
         self._origins = body.origins
         self._shape = body.shape[1:]
         self._first = self.selection.parts[0]
+        self._has_one_block = len(self.selection.parts) == 1 or self.selection.has_weights
         self.part_kernel = prefers_part_kernel(self._first.function, self._first.ifm.view.shape[2])
 
     @property
@@ -87,14 +88,23 @@ class EthosuLayer:
 
     @cached_property
     def weight_bytes(self) -> Array:
-        weights = self.selection.weights
-        if weights is None:
-            return np.zeros(self._shape[2])
-        total = estimate_bytes(self.target.npu, self._first.function, weights, self.part_kernel)
-        flat = weights.values.reshape(len(weights.values), -1)
-        shares = np.count_nonzero(flat, axis=1) + flat.shape[1] / 64
-        estimate: Array = total * shares / shares.sum() + SCALE_RECORD_BYTES
+        estimate = np.zeros(self._shape[2])
+        for function, weights, has_records in self._weights:
+            total = estimate_bytes(self.target.npu, function, weights, self.part_kernel)
+            flat = weights.values.reshape(len(weights.values), -1)
+            shares = np.count_nonzero(flat, axis=1) + flat.shape[1] / 64
+            estimate += total * shares / shares.sum() + SCALE_RECORD_BYTES * has_records
         return estimate
+
+    @cached_property
+    def _weights(self) -> list[tuple[Function, Weights, bool]]:
+        """Of each part, with whether it needs scale records of its own rather than the first part's."""
+        found = [(part.function, part.weights) for part in self.selection.parts if part.weights]
+        return [(f, own, not at or not own.scales_like(found[0][1])) for at, (f, own) in enumerate(found)]
+
+    @cached_property
+    def _records_share(self) -> float:
+        return sum(has_records for *_, has_records in self._weights) / len(self._weights)
 
     def accepts_bricks(self, port: int) -> bool:
         for part in self.selection.parts:
@@ -129,7 +139,8 @@ class EthosuLayer:
             ):
                 total.cycles[:] += count * share * cycles
                 total.spare[:] += count * share * spare
-                total.blocks[:] = blocks.T * (len(self.selection.parts) == 1)
+                if part is self._first and self._has_one_block:
+                    total.blocks[:] = blocks.T
         return totals
 
     def block_for(self, part: Part, shape: Triple, storages: Storages) -> Triple:
@@ -150,7 +161,8 @@ class EthosuLayer:
             for rows, demand in zip(figures, demands, strict=True):
                 for row, size in zip(rows, (demand.compute, *map(demand.traffic.get, devices)), strict=True):
                     row += 0 if size is None else count * share * size
-            drain, passes = max(drain, float(np.max(demands[0].drain))), int(demands[0].weight_passes)
+            drain = max(drain, float(np.max(demands[0].drain)))
+            passes = max(passes, int(demands[0].weight_passes))
         rates = np.array([1, *(device.bytes_per_cycle for device in devices.values())])
         short_bursts = np.diff((figures / rates[:, None]).max(1))[:, 0].tolist()
         streamed, copied = (
@@ -162,8 +174,8 @@ class EthosuLayer:
     def fault(self, tile: Shape, block: Shape) -> str | None:
         npu, part = self.target.npu, self._first
         if not block:
-            return "a layer with weights needs a block" if self.selection.weights else None
-        if len(self.selection.parts) > 1:
+            return "a layer with weights needs a block" if self.selection.has_weights else None
+        if not self._has_one_block:
             return "it takes several kernels, which choose their own blocks"
         limits = zip(block, block_steps(npu, part.function), LARGEST_BLOCK, strict=False)
         if len(block) != 3 or any(size % step or not 0 < size <= most for size, step, most in limits):
@@ -171,7 +183,8 @@ class EthosuLayer:
             return f"a block is a multiple of {steps} up to {list(LARGEST_BLOCK)}, not {list(block)}"
         if block[2] < min(tile[3], self._shape[2]) and block[2] % BRICK:
             return f"blocks that split the channels are a multiple of {BRICK} deep, not {block[2]}"
-        if not self._fits(block, min(tile[1], self._shape[0]), self.table is not None):
+        shape, _ = self._part_shapes(part, np.array(tile[1:]))
+        if not self._fits(block, int(shape[0]), self.table is not None):
             return f"a block of {list(block)} does not fit the {npu.banks} banks of the SHRAM"
         return None
 
@@ -180,11 +193,15 @@ class EthosuLayer:
         return shares_table_banks(self.target.npu) and self.table is None
 
     def pack(self, slices: Sequence[tuple[int, int]], block: Shape) -> list[Blob]:
-        weights = self.selection.weights
-        if weights is None:
-            return []
-        packed = pack(self.target.npu, self._first.function, weights, slices, block[2], self.part_kernel)
-        return [Blob(piece.data, piece.sections) for piece in packed]
+        """The sections of each part in turn. Scale records that are the first part's are left empty."""
+        by_part = [
+            pack(self.target.npu, function, weights, slices, block[2], self.part_kernel, has_records)
+            for function, weights, has_records in self._weights
+        ]
+        return [
+            Blob(b"".join(own.data for own in pieces), tuple(size for own in pieces for size in own.sections))
+            for pieces in zip(*by_part, strict=True)
+        ]
 
     def _fits(self, block: Shape, height: int, has_table: bool) -> bool:
         part, shape = self._first, (block[0], block[1], block[2])
@@ -220,7 +237,7 @@ class EthosuLayer:
         depth = part.ifm.view.shape[2]
         owners, blocks = block_choices(self.target.npu, part.function, shapes, depth, self.table is not None)
         tried = shapes[:, owners]
-        size = tried[2] * self.weight_bytes.mean()
+        size = tried[2] * self.weight_bytes.mean() / len(self.selection.parts)
         firsts, found = np.flatnonzero(np.diff(owners, prepend=-1)), []
         devices = self.target.devices
         ends = self.target.roles.constants, self.target.device_name(self.target.budgeted)
@@ -267,7 +284,7 @@ class EthosuLayer:
         job = job._replace(scale_latency=latencies[:, None])
         cost, demands = kernel_cost(target, job, penalties), []
         drain = drain_penalty(cost, np.minimum(positions - 1, LARGEST_BLOCKDEP))
-        computes = cost.compute if self.selection.weights else [cost.compute] * len(weights)
+        computes = cost.compute if self.selection.has_weights else [cost.compute] * len(weights)
         for memory, compute in zip(weights, computes, strict=True):
             traffic: dict[str, Sizes] = Counter({target.roles.constants: COMMAND_BYTES})
             for (port, _), size in zip(
@@ -275,12 +292,10 @@ class EthosuLayer:
             ):
                 name = target.device_name(storages[port].memory)
                 traffic[name] = traffic[name] + size
-            if self.selection.weights:
+            if self.selection.has_weights:
                 # Scale records are read once, however often the weights that they are packed with are.
-                name, spared = (
-                    target.device_name(memory),
-                    SCALE_RECORD_BYTES * shape[2] * (cost.weight_passes - 1),
-                )
+                name, packed = target.device_name(memory), cost.weight_passes * self._records_share
+                spared = SCALE_RECORD_BYTES * shape[2] * (packed - 1)
                 traffic[name] = traffic[name] + weight_bytes * cost.weight_passes - spared
             demands.append(_Demand(compute, traffic, drain, cost.weight_passes))
         return demands

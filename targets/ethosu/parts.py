@@ -33,6 +33,20 @@ class Source:
     view: View
 
 
+@dataclass(frozen=True, eq=False)
+class Weights:
+    values: Array
+    """`[outputs, height, width, inputs]` without their zero point. Depthwise has one input."""
+    biases: Array
+    multipliers: Array
+    shifts: Array
+
+    def scales_like(self, other: Weights) -> bool:
+        """Whether the two have the same scale records."""
+        rows = (self.biases, other.biases), (self.multipliers, other.multipliers), (self.shifts, other.shifts)
+        return other is self or all((own == theirs).all() for own, theirs in rows)
+
+
 @dataclass(frozen=True)
 class Part:
     """One kernel. An axis of size 1 in `ifm2` broadcasts, and what a window overhangs is padding."""
@@ -43,6 +57,7 @@ class Part:
     ifm2: Source | None = None
     pad: Pair = (0, 0)
     """Top and left."""
+    weights: Weights | None = None
 
     def function_for(self, pad: tuple[int, int, int, int]) -> Function:
         """The function of a tile with this padding. A padded average divides without a scale."""
@@ -51,20 +66,14 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Weights:
-    values: Array
-    """`[outputs, height, width, inputs]` without their zero point. Depthwise has one input."""
-    biases: Array
-    multipliers: Array
-    shifts: Array
-
-
-@dataclass(frozen=True)
 class Selection:
     """The parts write each element of the result once, and read only within the layer's reach."""
 
     parts: tuple[Part, ...]
-    weights: Weights | None = None
-    """A layer with weights has one part, whose depth is that of the result."""
+    """If one has weights, all have, and are as deep as the result. The first then has the largest window."""
     table: bytes | None = None
     """As it lies in SHRAM: 256, 1024 or 2048 bytes."""
+
+    @property
+    def has_weights(self) -> bool:
+        return self.parts[0].weights is not None

@@ -6,11 +6,14 @@ A layer that `form-layers` gives to the NPU has this structure, and each rule is
     placed  = kernel(source...) | source | concat(placed...) | interleave(placed...)
             | retype(placed) | convert(placed)       where the conversion only shifts and clamps
     source  = input | slice(source) | retype(source) | convert(source)
+
+Convolutions are joined only with each other, as `fusion.is_woven` says.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import cast
 
@@ -42,8 +45,9 @@ def select(body: Body) -> Selection:
         table = _table_bytes(known_codes(last.table))
     else:
         parts = _parts(body.result)
-    weights = next((_weights(op) for op in body.operators if isinstance(op, ConvolutionOp)), None)
-    return Selection(tuple(piece for part in parts for piece in _cut_to_fit(part)), weights, table)
+    if parts[0].weights:
+        parts.sort(key=lambda part: (-math.prod(part.function.taps), -math.prod(part.ofm.shape)))
+    return Selection(tuple(piece for part in parts for piece in _cut_to_fit(part)), table)
 
 
 def _parts(value: SSAValue) -> list[Part]:
@@ -82,7 +86,8 @@ def _kernel(op: NpuOp) -> Part:
     function = function_of(op, ifm=element(_unconverted(operands[0])))
     ifm, *others = (_source(value) for value in operands if not isinstance(value.owner, ConstOp))
     top, left = op.window.data.pad[:2] if isinstance(op, ConvolutionOp | PoolOp) else (0, 0)
-    return Part(function, ifm, View(_triple(op.result)), next(iter(others), None), (top, left))
+    weights = _weights(op) if isinstance(op, ConvolutionOp) else None
+    return Part(function, ifm, View(_triple(op.result)), next(iter(others), None), (top, left), weights)
 
 
 def _unconverted(value: SSAValue) -> SSAValue:

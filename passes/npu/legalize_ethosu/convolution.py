@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
+from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.arithmetic import Scaling
 from rabbet.dialects.npu.base import ArithmeticOp, Output, known_codes
@@ -86,14 +87,48 @@ def convolve_each_phase(op: TransposedConvOp, emit: Emitter) -> SSAValue:
 
 
 @rule(ConvOp, DepthwiseOp)
+def fold_sequence(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
+    """A sequence with a wide dilation is read as rows of that length, so that the taps are neighbours."""
+    window, (_, *sizes, depth) = op.window.data, shape_of(op.input)
+    axis, across = (1, 0) if sizes[0] == 1 else (0, 1)
+    dilation, count = window.dilation[axis], shape_of(op.result)[1 + axis]
+    in_line = window.size[across] == 1 < window.size[axis] and not any(window.pad[across::2])
+    if dilation <= limits.WIDEST_DILATION or not in_line or window.stride != (1, 1):
+        return None
+    before, after = limits.overhang(op, axis)
+    lead = before % dilation
+    tail = -(lead + sizes[axis]) % dilation
+    if (lead or tail) and _fills_cheaply(dilation):
+        return None
+    rows = emit.reshape(
+        pad_axis(emit, op.input, axis, lead, tail) if lead or tail else op.input,
+        (1, -1, dilation * sizes[across], depth),
+    )
+    margins = before // dilation, ceil_div(max(after - tail, 0), dilation)
+    whole = filter_of(op)
+    upright = replace(whole, weights=whole.weights.swapaxes(1, 1 + axis))
+    folded = upright.apply(emit, rows, with_axis(Window(), 0, margins), isinstance(op, DepthwiseOp))
+    shape = [-1 if at == 1 + axis else size for at, size in enumerate(shape_of(op.result))]
+    return emit.take(emit.reshape(folded, shape), 1 + axis, range(count))
+
+
+def _kept_dilation(dilation: int) -> int:
+    return 1 if dilation % 2 else 2
+
+
+def _fills_cheaply(dilation: int) -> bool:
+    return dilation // _kept_dilation(dilation) <= MOST_TAPS_PER_WEIGHT
+
+
+@rule(ConvOp, DepthwiseOp)
 def fill_dilation(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
     """A wide dilation becomes zeros between the taps."""
     window, is_depthwise = op.window.data, isinstance(op, DepthwiseOp)
     for axis, dilation in enumerate(window.dilation):
         if dilation <= limits.WIDEST_DILATION:
             continue
-        kept = 1 if dilation % 2 else 2
-        thin = window.size[axis] > 1 and dilation // kept > MOST_TAPS_PER_WEIGHT and not is_depthwise
+        kept = _kept_dilation(dilation)
+        thin = window.size[axis] > 1 and not _fills_cheaply(dilation) and not is_depthwise
         if not thin and (window.size[axis] == 1 or not limits.kernel_size.broken_by(op)):
             whole = filter_of(op)
             spread = replace(whole, weights=_spread(whole.weights, axis, dilation // kept))

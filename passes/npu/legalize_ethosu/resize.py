@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import i16, i32
@@ -22,6 +26,7 @@ from rabbet.passes.npu.legalize_ethosu.convolution import Filter
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED
 from rabbet.passes.npu.legalize_ethosu.movement import repeat
+from rabbet.targets.ethosu.fusion import MOST_KERNELS
 
 MOST_PHASES = 8
 
@@ -65,34 +70,58 @@ def _phase_count(taps: Taps) -> int | None:
     return UNIT // pitch if not pitches and pitch >= UNIT // MOST_PHASES and UNIT % pitch == 0 else None
 
 
+class _Run(NamedTuple):
+    """Result pixels of one phase that blend alike: the input pixels under them, and the weights."""
+
+    pixels: range
+    weights: tuple[int, ...]
+
+
+def _phases(positions: Array, count: int, size: int) -> list[list[_Run]]:
+    """Beyond the edge, TFLite reads the edge again. The weights of every run have the same sum."""
+    phases, common = [], math.gcd(UNIT, *positions[:count].tolist())
+    for phase in range(min(count, len(positions))):
+        runs = []
+        for fraction, alike in groupby(
+            np.clip(positions[phase::count], 0, (size - 1) * UNIT), lambda at: at % UNIT
+        ):
+            weights = tuple(int(weight) // common for weight in (UNIT - fraction, fraction) if weight)
+            for starts in _unbroken([int(at) // UNIT for at in alike]):
+                runs.append(_Run(range(starts.start, starts.stop + len(weights) - 1), weights))
+        phases.append(runs)
+    return phases
+
+
+def _unbroken(indices: list[int]) -> list[range]:
+    breaks = np.flatnonzero(np.diff(indices) != 1) + 1
+    return [range(own[0], own[-1] + 1) for own in np.split(np.array(indices), breaks)]
+
+
 def _blend_phases(emit: Emitter, codes: SSAValue, rows: Taps, columns: Taps) -> SSAValue | None:
+    """The edges get kernels of their own or, where those would be many, are first copied outwards."""
     if not (row_phases := _phase_count(rows)) or not (column_phases := _phase_count(columns)):
         return None
-    positions = _positions(rows), _positions(columns)
-    for axis in (2, 1):  # beyond the edge, TFLite reads the edge again
-        first, last = positions[axis - 1][0] // UNIT, ceil_div(positions[axis - 1][-1], UNIT)
-        codes = _gather(emit, codes, axis, np.clip(np.arange(first, last + 1), 0, shape_of(codes)[axis] - 1))
+    positions, counts = [_positions(rows), _positions(columns)], (row_phases, column_phases)
+    down, across = map(_phases, positions, counts, shape_of(codes)[1:3])
+    if sum(map(len, down)) * sum(map(len, across)) > MOST_KERNELS:
+        for axis in (2, 1):
+            first, last = positions[axis - 1][0] // UNIT, ceil_div(positions[axis - 1][-1], UNIT)
+            codes = _gather(
+                emit, codes, axis, np.clip(np.arange(first, last + 1), 0, shape_of(codes)[axis] - 1)
+            )
+            positions[axis - 1] -= first * UNIT
+        down, across = map(_phases, positions, counts, shape_of(codes)[1:3])
 
-    def phase(image: SSAValue, axis: int, at: Array) -> tuple[SSAValue, Array]:
-        start, fraction = divmod(int(at[0]) - int(positions[axis - 1][0]) // UNIT * UNIT, UNIT)
-        weights = np.trim_zeros(np.array([UNIT - fraction, fraction])) // math.gcd(UNIT, fraction)
-        return emit.take(image, axis, range(start, start + len(at) + len(weights) - 1)), weights
+    def woven(phases: list[list[_Run]], axis: int, blended: Callable[[_Run], SSAValue]) -> SSAValue:
+        return emit(InterleaveOp([emit.concat([*map(blended, runs)], axis) for runs in phases], axis))
 
-    lines = []
-    for row in range(min(row_phases, len(rows.lower))):
-        band, down = phase(codes, 1, positions[0][row::row_phases])
-        pixels = []
-        for column in range(min(column_phases, len(columns.lower))):
-            image, across = phase(band, 2, positions[1][column::column_phases])
-            pixels.append(_average(emit, image, np.outer(down, across)))
-        lines.append(emit(InterleaveOp(pixels, 2)))
-    return emit(InterleaveOp(lines, 1))
+    return woven(down, 1, lambda band: woven(across, 2, partial(_average, emit, codes, band)))
 
 
-def _average(emit: Emitter, image: SSAValue, weights: Array) -> SSAValue:
+def _average(emit: Emitter, image: SSAValue, down: _Run, across: _Run) -> SSAValue:
     """The weighted mean of each window, for weights that sum to a power of two."""
-    if weights.size == 1:
-        return image
+    image = emit.take(emit.take(image, 1, down.pixels), 2, across.pixels)
+    weights = np.outer(down.weights, across.weights)
     channels, scaling = shape_of(image)[3], _away_from_zero(int(weights.sum()).bit_length() - 1)
     each, no_bias = np.tile(weights[:, :, None], (channels, 1, 1, 1)), np.zeros(channels, np.int32)
     mean = Filter(each, no_bias, scaling, code_range(dtype_of(image)), element_of(image))

@@ -141,7 +141,18 @@ func.func @patches(%0: tensor<1x8x8x1x!q>) -> tensor<1x2x2x1x!q> {
 // CHECK-LABEL: @dilation_of_four(
 // CHECK:       npu.const dense<[{{.*}}1]], {{.*}}0]], {{.*}}1]]]]>
 // CHECK:       npu.conv {{.*}}size = [3, 1], {{.*}}dilation = [2, 1]
-func.func @dilation_of_four(%0: tensor<1x8x1x1x!q>) -> tensor<1x4x1x1x!q> {
+func.func @dilation_of_four(%0: tensor<1x9x1x1x!q>) -> tensor<1x5x1x1x!q> {
+  %1 = npu.const dense<1> : tensor<1x2x1x1xi8> -> tensor<1x2x1x1xi8>
+  %2 = npu.const dense<0> : tensor<1xi32> -> tensor<1xi32>
+  %3 = npu.conv %0, %1, %2 window<size = [2, 1], dilation = [4, 1]> : (tensor<1x9x1x1x!q>, tensor<1x2x1x1xi8>, tensor<1xi32>) -> tensor<1x5x1x1x!q>
+  func.return %3 : tensor<1x5x1x1x!q>
+}
+
+// CHECK-LABEL: @dilated_sequence(
+// CHECK:       npu.reshape {{.*}} -> tensor<1x2x4x1x
+// CHECK:       npu.conv {{.*}}size = [2, 1]
+// CHECK:       npu.reshape
+func.func @dilated_sequence(%0: tensor<1x8x1x1x!q>) -> tensor<1x4x1x1x!q> {
   %1 = npu.const dense<1> : tensor<1x2x1x1xi8> -> tensor<1x2x1x1xi8>
   %2 = npu.const dense<0> : tensor<1xi32> -> tensor<1xi32>
   %3 = npu.conv %0, %1, %2 window<size = [2, 1], dilation = [4, 1]> : (tensor<1x8x1x1x!q>, tensor<1x2x1x1xi8>, tensor<1xi32>) -> tensor<1x4x1x1x!q>
@@ -222,8 +233,9 @@ func.func @arg_max(%0: tensor<1x5x!q>) -> tensor<1x1xi32> {
 
 // CHECK-LABEL: @matmul(
 // CHECK:       npu.transpose
-// CHECK-COUNT-2: npu.sum
-// CHECK:       npu.concat
+// CHECK-COUNT-2: npu.mul
+// CHECK:       npu.interleave
+// CHECK:       npu.sum
 func.func @matmul(%0: tensor<3x4x!q>, %1: tensor<4x2x!q>) -> tensor<3x2x!r> {
   %2 = npu.matmul %0, %1 : (tensor<3x4x!q>, tensor<4x2x!q>) -> tensor<3x2x!r>
   func.return %2 : tensor<3x2x!r>

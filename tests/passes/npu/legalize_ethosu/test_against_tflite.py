@@ -8,6 +8,7 @@ import rabbet
 from rabbet.dialects.npu.types import plain_type, quantized
 from rabbet.sim.oracles.tflite import Reference
 from rabbet.sim.program import Program
+from tests.support.rewrites import assert_compiles_exactly
 from tests.support.tflite_models import Net, random_inputs
 
 IMAGE = 1, 9, 11, 6
@@ -147,6 +148,50 @@ def test_a_large_batch_is_a_few_layers(build):
 def test_reported_graph(name):
     net = Net(7)
     check(net.finish(REPORTED[name](net)), runs=1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_widely_dilated_sequence(seed):
+    net = Net(seed, ("int8", "int16")[seed % 2])
+    dilation, taps = int(net.rng.integers(3, 17)), int(net.rng.integers(2, 5))
+    length = dilation * (taps + 2) + (seed % 3 == 0) * int(net.rng.integers(1, dilation))
+    along = slice(None, None, 1 if seed % 4 < 2 else -1)
+    x = net.input((1, *(1, length)[along], 5))
+    window = {"size": (1, taps)[along], "dilation": (1, dilation)[along]}
+    window["padding"] = net.rng.choice(["SAME", "VALID"])
+    check(net.finish(net.depthwise(x, **window) if seed % 5 == 0 else net.conv(x, 6, **window)), runs=1)
+
+
+def test_a_causal_dilated_convolution_is_one_layer():
+    net = Net()
+    x = net.pad(net.input((1, 1, 64, 8)), [[0, 0], [0, 0], [32, 0], [0, 0]])
+    check(model := net.finish(net.conv(x, 8, (1, 3), dilation=(1, 16), padding="VALID")))
+    assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) == 1
+
+
+WOVEN = {
+    "half-pixel": lambda net, x: net.resize("RESIZE_BILINEAR", x, (24, 14), half_pixel_centers=True),
+    "corners": lambda net, x: net.resize("RESIZE_BILINEAR", x, (23, 25), align_corners=True),
+    "rows only": lambda net, x: net.resize("RESIZE_BILINEAR", x, (48, 7)),
+    "transposed": lambda net, x: net.transposed_conv(x, 35, (3, 4), 2),
+    "with a table": lambda net, x: net.unary("TANH", net.transposed_conv(x, 17, (1, 5), (2, 3), "VALID")),
+}
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-32", "ethos-u55-256", "ethos-u65-512"])
+@pytest.mark.parametrize("name", WOVEN)
+def test_phases_write_straight_to_the_result(name, target):
+    net = Net(5)
+    model = net.finish(net.conv(WOVEN[name](net, net.input((1, 12, 7, 20))), 3, 3))
+    for optimize in ("speed", "memory"):
+        assert_compiles_exactly(model, target, optimize=optimize)
+    assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) == 2
+
+
+def test_attention_never_holds_all_its_products():
+    net = Net()
+    model = net.finish(matmul(net, net.input((1, 2, 32, 16)), net.input((1, 2, 16, 32))))
+    assert_compiles_exactly(model, sram=10_000)  # the products take 131,072 bytes
 
 
 def test_logistic_of_every_code():
