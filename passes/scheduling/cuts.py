@@ -40,6 +40,8 @@ class Entry(NamedTuple):
     spilled_main: Figure
     contention: Figure
     """Cycles lost if the last layer writes to the slow memory that it reads."""
+    diverted: Figure
+    """Bytes of weights that cannot be fetched, because inputs are read from the same memory."""
 
 
 class Entrance(NamedTuple):
@@ -65,6 +67,9 @@ class Cuts:
     def surcharge(self, root: int, keeping: Keeping) -> float:
         return 0 if keeping.staged else self.prices.surcharge(root, keeping.storage)
 
+    def diverted(self, layer: int, root: int, keeping: Keeping) -> float:
+        return self.prices.loss(layer, ((root, keeping.storage),)).spare if self._is_distant(keeping) else 0
+
     def _bytes(self, root: int, keeping: Keeping) -> tuple[int, int]:
         """In the budgeted memory, and spilled to the arena."""
         size = round_up(self.graph.tensors[root].size(keeping.storage.layout), ALIGNMENT)
@@ -83,7 +88,11 @@ class Cuts:
                 in_place = keepings.index(way)
         cycles, (size, spilled) = sum(starmap(self.surcharge, escaping.items())), self.total(others)
         contention = self._contention(segment.last, live, keepings[-1])
-        return Entrance(Entry(cycles, size, main[0], in_place, spilled, main[1], contention), staged, window)
+        diverted = sum(
+            self.diverted(segment.first, root, way) for root, way in self._read(segment.first, live)
+        )
+        entry = Entry(cycles, size, main[0], in_place, spilled, main[1], contention, diverted)
+        return Entrance(entry, staged, window)
 
     def _reach_inputs(self, segment: Segment, live: Live) -> tuple[tuple[int, ...], Window | None]:
         staged, costs = list[int](), list[Window]()
@@ -98,10 +107,17 @@ class Cuts:
         return tuple(staged), Window(*np.sum(costs, axis=0)) if costs else None
 
     def _contention(self, layer: int, live: Live, keeping: Keeping) -> float:
-        roots = (self.graph.tensors[tensor].root for tensor in self.graph.layers[layer].inputs)
-        ways = {root: live.ways.get(root) for root in roots} | {self.graph.result(layer).root: keeping}
-        distant = tuple((root, way.storage) for root, way in ways.items() if way and self._is_distant(way))
-        return self.prices.contention(layer, distant) if len(distant) > 1 else 0
+        """What a layer loses beyond the surcharges, when several of its tensors share a slow memory."""
+        ways = dict(self._read(layer, live)) | {self.graph.result(layer).root: keeping}
+        distant = tuple((root, way.storage) for root, way in ways.items() if self._is_distant(way))
+        if len(distant) < 2:
+            return 0
+        apart = sum(self.prices.loss(layer, (one,)).cycles for one in distant)
+        return max(self.prices.loss(layer, distant).cycles - apart, 0)
+
+    def _read(self, layer: int, live: Live) -> list[tuple[int, Keeping]]:
+        roots = {self.graph.tensors[tensor].root for tensor in self.graph.layers[layer].inputs}
+        return [(root, way) for root, way in live.ways.items() if root in roots]
 
     def _is_distant(self, way: Keeping) -> bool:
         """Whether layers reach it where it lies, in a slow memory."""

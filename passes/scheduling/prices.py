@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -35,6 +35,19 @@ class Keeping(NamedTuple):
     staged: bool = False
 
 
+class TilePrice(NamedTuple):
+    block: Shape
+    cycles: float
+    spare: float
+
+
+class Loss(NamedTuple):
+    """What a whole layer loses when some of its tensors lie elsewhere than is fastest."""
+
+    cycles: float
+    spare: float
+
+
 class StripePrices(NamedTuple):
     heights: Array
     figures: Array
@@ -61,9 +74,9 @@ class PriceList:
         self.fastest = [self._fastest(tensor) for tensor in range(len(graph.tensors))]
         """The storage of each tensor that stripes are priced with."""
         self.keepings = cache(self._keepings)
-        self.surcharge, self.contention = cache(self._surcharge), cache(self._contention)
+        self.surcharge, self.loss = cache(self._surcharge), cache(self._loss)
         self.slices, self._striped = cache(self._slices), cache(self._stripes)
-        self._known: dict[tuple[int, Shape, Storages, Memory], tuple[Shape, float]] = {}
+        self._known: dict[tuple[int, Shape, Storages, Memory], TilePrice] = {}
         self._works = cache(lambda layer: cache(self.model(layer).work))
         # Layers without weights work through the padding of bricks too, which may outweigh the longer bursts.
         for index, tensor in enumerate(graph.tensors):
@@ -71,6 +84,7 @@ class PriceList:
             exposed = self.is_padded(index) and any(not self.slices(user).total for user in tensor.users)
             if exposed and self._surcharge(index, plain) < 0:
                 self.fastest[index] = plain
+                self.loss.cache_clear()
 
     def model(self, layer: int) -> LayerModel:
         model = self.models[layer]
@@ -80,8 +94,8 @@ class PriceList:
     def stripes(self, layer: int, strips: int, striped: bool) -> StripePrices:
         return self._striped(self._twins[layer], self._storages(layer), strips, striped)
 
-    def exact(self, layer: int, tile: Shape, storages: Storages, weights: Fetch) -> tuple[Shape, float]:
-        """The best block for a tile, and the tile's cycles."""
+    def exact(self, layer: int, tile: Shape, storages: Storages, weights: Fetch) -> TilePrice:
+        """With the best block for the tile."""
         streams = weights == Fetch.STREAM and self.slices(layer).total
         memory = Memory.CONSTANTS if streams else self.target.budgeted
         key = self._twins[layer], tile[1:], storages, memory
@@ -91,6 +105,9 @@ class PriceList:
 
     def whole_cycles(self, layer: int) -> float:
         return float(self.stripes(layer, 1, False).figures[0, 0, -1, -1])
+
+    def whole_spare(self, layer: int) -> float:
+        return float(self.stripes(layer, 1, False).figures[1, 0, -1, -1])
 
     def works(self, layer: int) -> WorkOf:
         return self._works(self._twins[layer])
@@ -196,31 +213,26 @@ class PriceList:
         """Asks the target, and keeps the answers for `exact`."""
         found = self.model(layer).prices(np.array(tiles), storages, weights)
         for memory, prices in zip(weights, found, strict=True):
-            for tile, block, cycles in zip(
-                tiles, prices.blocks.tolist(), prices.cycles.tolist(), strict=True
-            ):
-                self._known[layer, tile, storages, memory] = tuple(block) if any(block) else (), cycles
+            for tile, block, *figures in zip(tiles, *(column.tolist() for column in prices), strict=True):
+                self._known[layer, tile, storages, memory] = TilePrice(tuple(block) * any(block), *figures)
         return found
 
     def _surcharge(self, root: int, storage: Storage) -> float:
         """The cycles that a tensor's producer and readers lose when it is not in its fastest storage."""
         if storage == self.fastest[root]:
             return 0
-        return 1 + sum(self._loss(layer, {root: storage}) for layer in self.graph.tensors[root].users)
+        return 1 + sum(
+            self.loss(layer, ((root, storage),)).cycles for layer in self.graph.tensors[root].users
+        )
 
-    def _contention(self, layer: int, spilled: tuple[tuple[int, Storage], ...]) -> float:
-        """What a layer loses beyond the surcharges, when several of its tensors share a slow memory."""
-        apart = sum(self._loss(layer, {root: storage}) for root, storage in spilled)
-        return max(self._loss(layer, dict(spilled)) - apart, 0)
-
-    def _loss(self, index: int, moved: Mapping[int, Storage]) -> float:
-        layer, usual = self.graph.layers[index], self._storages(index)
+    def _loss(self, index: int, moved: tuple[tuple[int, Storage], ...]) -> Loss:
+        layer, usual, places = self.graph.layers[index], self._storages(index), dict(moved)
         if layer.on_cpu:
-            return 0
+            return Loss(0, 0)
         ports = zip((*layer.inputs, layer.output), usual, strict=True)
-        changed = tuple(moved.get(self.graph.tensors[tensor].root, own) for tensor, own in ports)
-        before, after = (self.exact(index, layer.body.shape, s, Fetch.COPY)[1] for s in (usual, changed))
-        return after - before
+        changed = tuple(places.get(self.graph.tensors[tensor].root, own) for tensor, own in ports)
+        before, after = (self.exact(index, layer.body.shape, s, Fetch.COPY) for s in (usual, changed))
+        return Loss(after.cycles - before.cycles, max(before.spare - after.spare, 0))
 
 
 def _likeness(model: LayerModel | None) -> Hashable:

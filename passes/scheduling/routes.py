@@ -16,6 +16,8 @@ from rabbet.passes.scheduling.prices import Keeping
 from rabbet.passes.scheduling.segments import Options, Segment, overlapped
 from rabbet.passes.scheduling.windows import Window
 
+HIDDEN_LUMPS = 2
+"""Added to `Bias.lumps` where transfers hide each other's latency, so that small ones cost little."""
 CREDIT_WORTH = (0.01, 0.9)
 """Each cut keeps its best route by each of these values of a cycle of prefetching, in cycles."""
 
@@ -155,6 +157,7 @@ class Router:
         start = self._starts(routes, ending, limits)
         entry, room, base = start.entry, start.room - options.rings, start.cycles + options.cycles
         base += options.tiles * bias.tiles
+        lumps = (bias.lumps + HIDDEN_LUMPS * (self.target.transfers_in_flight > 1)) * options.lump
 
         for kind, keeping in enumerate(keepings):
             size, spilled = (0, 0) if self.graph.writes_state(last) else self.cuts.bytes(root, keeping)
@@ -170,11 +173,17 @@ class Router:
             elif spilled:
                 cycles += entry.contention
 
-            usable = free - bias.lumps * options.lump if bias.lumps else free
+            early, surplus = options.early, ending.surplus
+            if self.target.budgeted != Memory.ARENA:
+                diverted = entry.diverted + self.cuts.diverted(last, root, keeping)
+                cycles = cycles + np.maximum(diverted - options.spare, 0) / self.rate
+                surplus = surplus - np.minimum(diverted, options.spare)
+                early = np.maximum(early, -surplus)
+            usable = free - lumps
             prefetched = np.minimum(np.maximum(usable, 0), start.credit)
-            late = np.maximum(options.early - prefetched, 0)
+            late = np.maximum(early - prefetched, 0)
             cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
-            credit = np.minimum(prefetched + late + ending.surplus, usable - options.lasting)
+            credit = np.minimum(prefetched + late + surplus, usable - options.lasting)
             credit = np.maximum(credit, 0)
 
             for flat in sorted({int((cycles - credit * (w / self.rate)).argmin()) for w in CREDIT_WORTH}):

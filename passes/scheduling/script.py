@@ -65,7 +65,7 @@ class Script:
             if self.prices.models[layer]:
                 found = shapes[index] or [plans[layer].tile]
                 tile = tuple(map(max, zip(*found, strict=True)))
-                block, cycles = self.prices.exact(layer, tile, self._storages(index), plans[layer].weights)
+                block, cycles, _ = self.prices.exact(layer, tile, self._storages(index), plans[layer].weights)
                 tiles = sum(map(math.prod, found)) / math.prod(tile)
                 plans[layer] = replace(plans[layer], tile=tile, block=block, cycles=round(cycles * tiles))
         return plans

@@ -52,7 +52,9 @@ def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings)
             sliced = (part < 1) & graph.keeps_channels(index, tensor)
             if sliced.any():  # each slice loads its own halo
                 held, moved = held * part, np.where(sliced, held * demand.stripes, share)
-            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced)
+            in_a_row = np.maximum(1 - cascade.decisions[-1].pace.stripes / decision.pace.stripes, 0)
+            exposed = in_a_row * max(1 - prices.whole_spare(index) / graph.tensors[tensor].size(), 0)
+            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced, exposed)
             if prices.target.computes_in_arena and not graph.keeps_channels(index, tensor):
                 rereading = _rereading(prices, index, tensor, np.ceil(depth / decision.depth))
                 found[tensor] = found[tensor]._replace(rereading=rereading)
@@ -96,6 +98,7 @@ def _window(
     held: Array,
     moved: Array,
     in_rows: Array | bool,
+    exposed: Array | float = 0,
 ) -> Window:
     """`held` is the share of the tensor in the fast memory at once, and `moved` the share for each strip."""
     target = prices.target
@@ -103,7 +106,8 @@ def _window(
     pieces = np.ceil(moved / np.maximum(held, 1 / size)) * tilings.strips
     moving = moved * tilings.strips * size / far.bytes_per_cycle + pieces * far.read_latency
     doubled = ~tilings.thrifty & (held < 1) & in_rows
-    beyond = np.maximum(moving - cascade.load.spare / far.bytes_per_cycle, 0)
+    # A load runs one tile ahead of its reader, so between two of those tiles only the reader can hide it.
+    beyond = np.maximum(moving - cascade.load.spare / far.bytes_per_cycle, exposed * moving)
     cycles = np.where(
         doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
     )
