@@ -68,7 +68,7 @@ class Attempts:
         def is_slowed(router: Router, ratio: float) -> bool:
             return self.hope(router, size) > self.hope(router, self.ample) * ratio
 
-        if not self.target.stages and not is_slowed(router := self._router(Effort.LAYERS, 0), NEAR_EQUAL):
+        if not self.target.stages and not is_slowed(router := self.plain_router(), NEAR_EQUAL):
             return router
         roomy = 2 ** (min(size, self.ample) * 3 // 4).bit_length() // 2  # so that similar sizes share one
         if self.target.copies_boxes:
@@ -77,6 +77,10 @@ class Attempts:
             return self._router(Effort.STRIPS if widest_row * ROOMY_ROWS > size else Effort.CASCADES, roomy)
         router = self._router(Effort.CASCADES, roomy)
         return self._router(Effort.STRIPS, roomy) if is_slowed(router, 1.5) else router
+
+    def plain_router(self) -> Router:
+        """It runs each layer whole."""
+        return self._router(Effort.LAYERS, 0)
 
     def widest_router(self) -> Router:
         """No schedule is smaller than the model's own inputs and outputs, if those count."""
@@ -145,7 +149,9 @@ class Attempts:
             progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
             wanted = crowded[max(last - 3, 0) : last + 2].any()
             endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS, roomy // 2))
-        return Router(self._cuts, endings, effort > Effort.LAYERS)
+        lives = ((root, slice(t.producer, t.last_use + 1)) for root, t in enumerate(graph.tensors))
+        cramped = {root for root, life in lives if effort > Effort.LAYERS and crowded[life].any()}
+        return Router(self._cuts, endings, cramped)
 
     def _find_route(self, router: Router, size: int, bias: Bias) -> Route | None:
         return router.fastest(np.full(len(self._footprints), float(size)), bias)

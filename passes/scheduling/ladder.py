@@ -60,7 +60,7 @@ class Ladder:
         def suffices(size: int) -> bool:
             return attempts.hope(router, size) <= enough
 
-        if not suffices(limit) or (router.thorough and not attempts.target.stages):
+        if not suffices(limit) or not (attempts.target.stages or router is attempts.plain_router()):
             return None
         needed = least_size(suffices, 0, self.top, HEADROOM[1])
         needed = next(filter(suffices, [attempts.used(router, needed)]), needed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, starmap
 from typing import NamedTuple
@@ -115,12 +115,12 @@ _NO_ROUTE = (np.inf, 0, 0, 0, *[0] * len(Entry._fields))
 
 
 class Router:
-    def __init__(self, cuts: Cuts, endings: list[list[Segment]], thorough: bool) -> None:
+    def __init__(self, cuts: Cuts, endings: list[list[Segment]], cramped: Container[int] = ()) -> None:
         """`endings[j]` are the segments that end in layer `j`.
 
-        Only a `thorough` router tries other storages than the fastest for the model's inner tensors.
+        Of the model's inner tensors, only the `cramped` roots may have another storage than the fastest.
         """
-        self.cuts, self.prices, self.thorough = cuts, cuts.prices, thorough
+        self.cuts, self.prices, self._cramped = cuts, cuts.prices, cramped
         self.graph, self.target = self.prices.graph, self.prices.target
         self.rate = self.target.device(Memory.CONSTANTS).bytes_per_cycle
         ends = zip(endings, self.graph.layers, strict=True)
@@ -151,7 +151,7 @@ class Router:
             return
         root = self.graph.result(last).root
         keepings = self.prices.keepings(root)[
-            : None if self.thorough or self.graph.tensors[root].shared else 1
+            : None if root in self._cramped or self.graph.tensors[root].shared else 1
         ]
         limits = [min(budgets[segment.first : last + 1]) for segment in ending.segments]
         start = self._starts(routes, ending, limits)

@@ -159,6 +159,6 @@ def test_the_route_is_the_best_chain_of_segments():
         return min(costs)
 
     for budget in (2560, 3072, 4096):
-        route = Router(Cuts(prices), endings, thorough=False).fastest(np.full(4, float(budget)))
+        route = Router(Cuts(prices), endings).fastest(np.full(4, float(budget)))
         assert route.cycles == pytest.approx(cheapest(3, budget))
         assert len(plans_of(route, segments)) == 4
