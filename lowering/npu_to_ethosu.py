@@ -31,6 +31,7 @@ from rabbet.passes.mem.allocate import Allocate
 from rabbet.passes.mem.check_tiles import CheckTiles
 from rabbet.passes.mem.insert_dma import InsertDma
 from rabbet.passes.mem.pack_parameters import PackParameters
+from rabbet.passes.npu.absorb_shuffles import AbsorbShuffles
 from rabbet.passes.npu.canonicalize_npu import CanonicalizeNpu
 from rabbet.passes.npu.check_accumulators import CheckAccumulators
 from rabbet.passes.npu.legalize_ethosu import LegalizeEthosu
@@ -70,6 +71,7 @@ class NpuToEthosu(ModulePass):
         stages = [
             (CanonicalizeNpu(), False),
             (CheckAccumulators(), False),
+            (AbsorbShuffles(), False),
             *marked(module, TrimWindows(), PruneChannels(CHANNELS_AT_ONCE)),
             *self.to_layers(module),
             *marked(module, OrderLayers()),

@@ -22,7 +22,7 @@ from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.dialects.npu.types import Array, element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvOp, DepthwiseOp, WindowAttr
 from rabbet.passes.applied import note_applied
-from rabbet.passes.npu.prune_channels.flow import has_known_weights, weight_table
+from rabbet.passes.npu.flow import has_known_weights, weight_table
 from rabbet.passes.npu.rebuilding import emit, rebuilt
 from rabbet.passes.rewriting import apply_patterns
 

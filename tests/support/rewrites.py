@@ -57,3 +57,10 @@ def assert_compiles_exactly(model, target=TARGET, **options):
     compiled, inputs = rabbet.compile(model, target, **options), random_inputs(model)
     assert_same(Program(compiled.data).run(inputs), run_reference(model, inputs))
     return compiled
+
+
+def shuffled(net, x, groups):
+    """ShuffleNet's shuffle of channels."""
+    *pixels, depth = net.shape(x)
+    grouped = net.reshape(x, (*pixels, groups, depth // groups))
+    return net.reshape(net.transpose(grouped, (0, 1, 2, 4, 3)), net.shape(x))

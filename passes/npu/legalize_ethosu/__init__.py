@@ -16,6 +16,7 @@ from rabbet.passes.npu.legalize_ethosu import (
     curves_16,
     elementwise,
     movement,
+    prelu,
     products,
     reductions,
     resize,
@@ -28,7 +29,7 @@ from rabbet.passes.npu.legalize_ethosu.tables import Tabulate
 from rabbet.passes.rewriting import apply_patterns
 
 EXACT_RULES = rules_in(
-    movement, elementwise, curves_16, windows, convolution, products, reductions, softmax, resize
+    movement, elementwise, prelu, curves_16, windows, convolution, products, reductions, softmax, resize
 )
 APPROXIMATE_RULES = rules_in(approximations)
 

@@ -9,10 +9,10 @@ from xdsl.ir import Attribute, SSAValue
 
 from rabbet.dialects.boxes import ceil_div
 from rabbet.dialects.mem.buffers import BRICK
-from rabbet.dialects.npu.arithmetic import Scaling
+from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range
 from rabbet.dialects.npu.base import ArithmeticOp, Output, known_codes
 from rabbet.dialects.npu.placement import InterleaveOp
-from rabbet.dialects.npu.types import Array, element_of, shape_of
+from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
 from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
@@ -36,6 +36,13 @@ class Filter:
     @classmethod
     def of(cls, op: ArithmeticOp, weights: Array, bias: Array) -> Filter:
         return cls(weights, bias, op.scaling(), op.bounds(), element_of(op.result))
+
+    @classmethod
+    def copying(cls, one_hot: Array, image: SSAValue) -> Filter:
+        """With a single weight of 1 for each output, it only moves codes."""
+        return cls(
+            one_hot, np.zeros(len(one_hot), np.int32), UNIT, code_range(dtype_of(image)), element_of(image)
+        )
 
     def outputs(self, channels: slice) -> Filter:
         scaling = self.scaling.channels(channels)

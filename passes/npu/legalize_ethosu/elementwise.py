@@ -20,12 +20,12 @@ from rabbet.dialects.npu.elementwise import (
     ConvertOp,
     ElementwiseOp,
     MulOp,
-    PReluOp,
     SquaredDifferenceOp,
     SubOp,
 )
 from rabbet.dialects.npu.integer import LookupOp
 from rabbet.dialects.npu.maps import as_map, is_map
+from rabbet.dialects.npu.movement import PadOp
 from rabbet.dialects.npu.placement import RetypeOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
@@ -118,6 +118,25 @@ def _with_whole_operands(op: NpuOp, emit: Emitter) -> SSAValue:
     return emit.like(op, operands, shape)
 
 
+@rule(AddOp, SubOp)
+def skip_padded_channels(op: AddOp | SubOp, emit: Emitter) -> SSAValue | None:
+    """Where a shortcut is padded with channels, those are a scalar zero rather than a copy from flash."""
+    at = next((at for at, value in enumerate(op.operands) if isinstance(value.owner, PadOp)), None)
+    if at is None or not isinstance(pad := op.operands[at].owner, PadOp):
+        return None
+    other, (*outer, (before, _)), shape = op.operands[1 - at], pad.margins(), shape_of(op.result)
+    alike = shape_of(other) == shape_of(pad.result) == shape and len(op.output.data.multipliers) <= 1
+    if not alike or any(map(any, outer)) or not pad.result.has_one_use():
+        return None
+    zero = emit.const(np.full((1,) * 4, quantization_of(pad.input).zero_point), element_of(pad.input))
+    cuts, pieces = (0, before, before + shape_of(pad.input)[3], shape[3]), []
+    for own, (start, stop) in zip((zero, pad.input, zero), pairwise(cuts), strict=True):
+        if start < stop:
+            part = emit.take(other, 3, range(start, stop))
+            pieces.append(emit.like(op, (part, own) if at else (own, part), shape_of(part)))
+    return emit.concat(pieces, 3)
+
+
 @rule(ConvertOp)
 def convert_32(op: ConvertOp, emit: Emitter) -> SSAValue | None:
     """Pools take no int32, and int32 arithmetic has no factor: it becomes a product with a constant."""
@@ -161,17 +180,6 @@ def square_a_difference(op: SquaredDifferenceOp, emit: Emitter) -> SSAValue | No
     return emit(ConvertOp(square, element_of(op.result), pinned(op)))
 
 
-@rule(PReluOp)
-def split_prelu(op: PReluOp, emit: Emitter) -> SSAValue:
-    """`prelu(x, slope)` becomes `max(x, 0) + min(x, 0) * slope`."""
-    element = element_of(op.result)
-    negative = emit(ConvertOp(op.lhs, element_of(op.lhs), Output(max=quantization_of(op.lhs).zero_point)))
-    sloped = emit(MulOp(negative, op.rhs, element, Output.scaled_by(op.scaling())))
-    low, high = map(int, op.bounds())
-    kept = _positive_part(emit, op.lhs, op.positive_scaling(), element)
-    return emit(AddOp(kept, sloped, element, Output.scaled_by(UNIT, low, high)))
-
-
 @rule(ActivateOp)
 def split_leaky_relu(op: ActivateOp, emit: Emitter) -> SSAValue | None:
     """In int16, `leaky_relu(x)` becomes the sum of two conversions, each clamped to one side of zero."""
@@ -182,7 +190,7 @@ def split_leaky_relu(op: ActivateOp, emit: Emitter) -> SSAValue | None:
     above, below = leaky_scalings(activation.alpha, *types)
     sloped = emit(ConvertOp(op.input, element, Output.scaled_by(below, max=types[1].zero_point)))
     combine: Callable[..., NpuOp] = SubOp if activation.alpha < 0 else AddOp
-    return emit(combine(_positive_part(emit, op.input, above, element), sloped, element, UNSCALED))
+    return emit(combine(positive_part(emit, op.input, above, element), sloped, element, UNSCALED))
 
 
 @rule(ActivateOp)
@@ -194,5 +202,5 @@ def negate(op: ActivateOp, emit: Emitter) -> SSAValue | None:
     return emit(SubOp(number(emit, 0, op.input), op.input, element_of(op.result), UNSCALED))
 
 
-def _positive_part(emit: Emitter, x: SSAValue, scaling: Scaling, element: Attribute) -> SSAValue:
+def positive_part(emit: Emitter, x: SSAValue, scaling: Scaling, element: Attribute) -> SSAValue:
     return emit(ConvertOp(x, element, Output.scaled_by(scaling, min=quantization_of(element).zero_point)))

@@ -10,28 +10,30 @@ Such a channel is constant, so the next convolution can add its share as part of
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
-from msgspec.structs import replace
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from rabbet.dialects.npu.arithmetic import along_axis
-from rabbet.dialects.npu.base import ArithmeticOp, ConstOp, NpuOp, OutputAttr, known_codes
-from rabbet.dialects.npu.types import Array, element_of, quantization_of, quantized, shape_of, tensor_type
-from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp
+from rabbet.dialects.npu.base import ArithmeticOp as ArithmeticOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp, known_codes
+from rabbet.dialects.npu.base import OutputAttr as OutputAttr
+from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of, tensor_type
+from rabbet.dialects.npu.types import quantized as quantized
+from rabbet.dialects.npu.weighted import DepthwiseOp as DepthwiseOp
+from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.applied import note_applied
 from rabbet.passes.levels import tensor_functions
-from rabbet.passes.npu.prune_channels.flow import carried_operands
+from rabbet.passes.npu.channels import choose_constants, choose_factors, replace_constant
+from rabbet.passes.npu.flow import carried_operands as carried_operands
 from rabbet.passes.npu.prune_channels.lanes import kept_channels
 from rabbet.passes.npu.prune_channels.needs import Folded, Needs
-from rabbet.passes.npu.rebuilding import emit
+from rabbet.passes.npu.rebuilding import emit as emit
 
 MOST_CHANNELS = 2**20
 """The analysis takes some hundred bytes for each, so it leaves wider models alone."""
@@ -68,9 +70,9 @@ def _prune(block: Block, multiple: int) -> None:
             if isinstance(op, WeightedOp) and op in needs.folded:
                 _narrow_mixing(op, needs.folded[op], needs[op.result], own, kept.get(op.input))
             elif not own.all():
-                _narrow_constants(op, own)
+                choose_constants(op, np.flatnonzero(own))
             if not own.all():
-                _narrow_result(op, own)
+                _narrow_result(op, np.flatnonzero(own))
 
 
 def _narrow_mixing(
@@ -82,29 +84,11 @@ def _narrow_mixing(
     codes, q = known_codes(op.weights), quantization_of(op.weights)
     matters = needed.reshape(-1, *[1] * (codes.ndim - 1)) & folded.reads
     codes = np.where(matters, codes, along_axis(q.zero_points, q, codes.ndim).astype(codes.dtype))
-    _replace_constant(op, 1, codes if inputs is None else codes[..., inputs], outputs, 0)
-    _replace_constant(op, 2, folded.bias, outputs, 0)
-
-
-def _narrow_constants(op: NpuOp, kept: Array) -> None:
-    carried = carried_operands(op)
-    for at, value in enumerate(op.operands):
-        if isinstance(value.owner, ConstOp) and (value in carried or isinstance(op, DepthwiseOp)):
-            _replace_constant(op, at, known_codes(value), kept, len(shape_of(value)) - 1)
+    replace_constant(op, 1, codes if inputs is None else codes[..., inputs], np.flatnonzero(outputs), 0)
+    replace_constant(op, 2, folded.bias, np.flatnonzero(outputs), 0)
 
 
 def _narrow_result(op: NpuOp, kept: Array) -> None:
-    if isinstance(op, ArithmeticOp) and len((output := op.output.data).multipliers) > 1:
-        rows = output.multipliers, output.shifts, output.offsets
-        multipliers, shifts, offsets = (tuple(compress(row, kept)) for row in rows)
-        op.output = OutputAttr(replace(output, multipliers=multipliers, shifts=shifts, offsets=offsets))
-    shape = *shape_of(op.result)[:-1], int(kept.sum())
+    choose_factors(op, kept)
+    shape = *shape_of(op.result)[:-1], len(kept)
     Rewriter.replace_value_with_new_type(op.result, tensor_type(shape, element_of(op.result)))
-
-
-def _replace_constant(op: NpuOp, at: int, codes: Array, kept: Array, axis: int) -> None:
-    """Gives an operator its own constant, with some of the channels along `axis`."""
-    element, q = element_of(op.operands[at]), quantization_of(op.operands[at])
-    if q.axis is not None:
-        element = quantized(q.storage, np.compress(kept, q.scales), np.compress(kept, q.zero_points), axis)
-    op.operands[at] = emit(Builder(InsertPoint.before(op)), ConstOp(codes.compress(kept, axis), element), op)

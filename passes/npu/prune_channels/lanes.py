@@ -9,7 +9,7 @@ from xdsl.utils.disjoint_set import DisjointSet
 from rabbet.dialects.boxes import round_up
 from rabbet.dialects.npu.base import ConstOp
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.npu.prune_channels.flow import carried_operands, every_channel
+from rabbet.passes.npu.flow import carried_operands, every_channel
 from rabbet.passes.npu.prune_channels.needs import Needs
 
 

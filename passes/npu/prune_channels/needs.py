@@ -11,7 +11,7 @@ from rabbet.dialects.npu.arithmetic import code_range
 from rabbet.dialects.npu.base import known_codes
 from rabbet.dialects.npu.types import Array, quantization_of
 from rabbet.dialects.npu.weighted import WeightedOp
-from rabbet.passes.npu.prune_channels.flow import (
+from rabbet.passes.npu.flow import (
     carried_operands,
     every_channel,
     mixes_channels,

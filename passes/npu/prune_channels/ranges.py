@@ -16,7 +16,7 @@ from rabbet.dialects.npu.pools import PoolOp
 from rabbet.dialects.npu.reductions import ExtremeOp, SummingOp
 from rabbet.dialects.npu.types import Array, dtype_of, quantization_of
 from rabbet.dialects.npu.weighted import DepthwiseOp, WeightedOp
-from rabbet.passes.npu.prune_channels.flow import (
+from rabbet.passes.npu.flow import (
     carried_operands,
     channel_count,
     mixes_channels,

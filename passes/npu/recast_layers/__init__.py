@@ -16,7 +16,9 @@ from rabbet.passes.applied import note_applied
 from rabbet.passes.npu.drafts import Draft, Input, estimate_cycles
 from rabbet.passes.npu.recast_layers.channel_constants import channel_constant_site
 from rabbet.passes.npu.recast_layers.pools import large_pool_site
+from rabbet.passes.npu.recast_layers.shuffles import shuffle_site
 from rabbet.passes.npu.recast_layers.sites import Site
+from rabbet.passes.npu.recast_layers.subpixels import subpixel_site
 from rabbet.passes.npu.recast_layers.thin_inputs import thin_input_site
 from rabbet.passes.npu.recast_layers.thin_outputs import thin_output_site
 from rabbet.passes.rewriting import apply_patterns
@@ -28,6 +30,8 @@ FINDERS: tuple[Finder, ...] = (
     partial(thin_input_site, gathers=True),
     partial(thin_input_site, gathers=False),  # a convolution that gathers is thin itself
     thin_output_site,
+    subpixel_site,
+    shuffle_site,
     large_pool_site,
     channel_constant_site,
 )
@@ -35,7 +39,7 @@ FINDERS: tuple[Finder, ...] = (
 
 @dataclass(frozen=True)
 class RecastLayers(ModulePass):
-    """Gives thin convolutions, large max pools and constants per channel exact forms that are faster."""
+    """Gives thin convolutions, moves of channels, large max pools and constants per channel faster forms."""
 
     name = "recast-layers"
 

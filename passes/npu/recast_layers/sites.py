@@ -11,6 +11,7 @@ from rabbet.dialects.npu.base import NpuOp, computed_operands
 from rabbet.dialects.npu.elementwise import ConvertOp, UnaryOp
 from rabbet.dialects.npu.types import is_float, shape_of
 from rabbet.passes.npu.drafts import Draft, Form
+from rabbet.passes.npu.rebuilding import users
 
 SAME_LAYERS = 1.05
 ONE_MORE_LAYER = 1.3
@@ -42,6 +43,14 @@ def maps_codes(op: object) -> TypeGuard[UnaryOp]:
     if not isinstance(op, UnaryOp) or is_float(op.input) or is_float(op.result):
         return False
     return not isinstance(op, ConvertOp) or len(op.output.data.multipliers) <= 1
+
+
+def maps_after(op: NpuOp) -> list[NpuOp]:
+    """The operators for which `maps_codes` holds that follow one, each as the only reader."""
+    chain = [op]
+    while len(readers := users(chain[-1].result)) == 1 and maps_codes(readers[0]):
+        chain.append(readers[0])
+    return chain[1:]
 
 
 def mapped(draft: Draft, maps: Sequence[NpuOp], value: SSAValue) -> SSAValue:

@@ -16,15 +16,14 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from rabbet.dialects.boxes import ceil_div
-from rabbet.dialects.npu.arithmetic import UNIT, code_range
 from rabbet.dialects.npu.base import NpuOp, computed_operands
 from rabbet.dialects.npu.maps import is_map
-from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
+from rabbet.dialects.npu.types import Array, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, Window
 from rabbet.passes.npu.drafts import Draft, is_row_major
+from rabbet.passes.npu.flow import has_known_weights
 from rabbet.passes.npu.legalize_ethosu.convolution import Filter, filter_of
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis
-from rabbet.passes.npu.prune_channels.flow import has_known_weights
 from rabbet.passes.npu.recast_layers.sites import ONE_MORE_LAYER, Offer, Site, mapped, maps_codes
 from rabbet.targets.ethosu.limits import WIDEST_DILATION, overhang
 
@@ -103,9 +102,7 @@ def _gathered(
         dilation = own.size // own.stride if weights.shape[1 + axis] > 1 else 1
         window = with_axis(window, axis, outer, stride=window.stride[axis] // own.stride, dilation=dilation)
     one_hot = np.eye(places.size, dtype=np.int8)[places.ravel()].reshape(-1, *shape)
-    copy = Filter(
-        one_hot, np.zeros(places.size, np.int32), UNIT, code_range(dtype_of(image)), element_of(image)
-    )
+    copy = Filter.copying(one_hot, image)
     return replace(whole, weights=weights).apply(draft, copy.apply(draft, image, gathering), window)
 
 

@@ -17,7 +17,7 @@ from rabbet.passes.npu.drafts import Draft
 from rabbet.passes.npu.legalize_ethosu.convolution import filter_of
 from rabbet.passes.npu.legalize_ethosu.windows import with_axis
 from rabbet.passes.npu.rebuilding import users
-from rabbet.passes.npu.recast_layers.sites import Offer, Site, mapped, maps_codes
+from rabbet.passes.npu.recast_layers.sites import Offer, Site, mapped, maps_after, maps_codes
 from rabbet.passes.npu.recast_layers.thin_inputs import LANES, is_dense
 from rabbet.targets.ethosu.limits import LONGEST_STRIDE
 
@@ -28,9 +28,8 @@ def thin_output_site(op: NpuOp) -> Site | None:
         return None
     _, _, width, depth = shape_of(op.result)
     counts = range(2, min(LONGEST_STRIDE // op.window.data.stride[1], LANES // depth) + 1)
-    chain: list[NpuOp] = [op]
-    while len(readers := users(chain[-1].result)) == 1 and maps_codes(readers[0]):
-        chain.append(readers[0])
+    chain = [op, *maps_after(op)]
+    readers = users(chain[-1].result)
     if len(readers) == 1 and isinstance(readers[0], DepthToSpaceOp):
         chain.append(readers[0])
     elif not any(isinstance(reader, ReturnOp | ReshapeOp) for reader in readers):

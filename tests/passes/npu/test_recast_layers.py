@@ -18,6 +18,7 @@ from tests.support.rewrites import (
     imported,
     outline,
     rewritten_exactly,
+    shuffled,
 )
 from tests.support.tflite_models import Net, random_inputs
 
@@ -65,7 +66,7 @@ def test_every_offer_is_exact():
                 for op in reversed(draft.drop_unused(value)):
                     Rewriter.erase_op(op)
                 tried.add(offer.form.func.__name__)
-    assert tried == {"_folded", "_gathered", "_abreast", "_separated"}
+    assert tried == {"_folded", "_gathered", "_abreast", "_separated", "_woven"}
 
 
 LAYERS = {
@@ -74,6 +75,8 @@ LAYERS = {
     "folded": lambda net: net.conv(net.input((1, 32, 32, 3)), 16, 3, 2),
     "folded rows": lambda net: net.conv(net.input((1, 600, 1, 1)), 16, (24, 1), (6, 1)),
     "abreast": lambda net: net.conv(net.input((1, 24, 32, 32)), 4, 3),
+    "woven": lambda net: spread(net, net.conv(net.input((1, 12, 12, 16)), 64, 3)),
+    "picked": lambda net: shuffled(net, net.input((1, 12, 12, 24)), 3),
     "separated": lambda net: net.pool("MAX_POOL_2D", net.input((1, 12, 12, 16)), 7, 1, "SAME"),
 }
 
@@ -81,7 +84,7 @@ LAYERS = {
 @pytest.mark.parametrize("storage", [np.int8, np.int16])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_chosen_form_is_exact_and_faster(layer, storage):
-    net = Net(2, storage)
+    net = Net(2, np.int8 if layer == "woven" else storage)  # TFLite Micro spreads no int16
     model = net.finish(LAYERS[layer](net))
     as_written = imported(model)
     note_applied(as_written, RecastLayers())

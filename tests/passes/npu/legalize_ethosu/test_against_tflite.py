@@ -194,6 +194,25 @@ def test_attention_never_holds_all_its_products():
     assert_compiles_exactly(model, sram=10_000)  # the products take 131,072 bytes
 
 
+@pytest.mark.parametrize(("steepest", "layers"), [(0.6, 3), (3.0, 4)])
+@pytest.mark.parametrize("seed", range(3))
+def test_prelu_of_every_code(seed, steepest, layers):
+    net = Net(seed)
+    slopes = net.constant((1, 1, 20), quantized(np.int8, steepest / 128, seed))
+    model = net.finish(net.op("PRELU", [net.input((1, 16, 16, 20)), slopes], None, net.new_element()))
+    check(model, [np.arange(256).repeat(20).astype(np.int8).reshape(1, 16, 16, 20)], runs=1)
+    assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) == layers
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_shortcut_padded_with_channels_is_no_layer(seed):
+    net = Net(seed, ("int8", "int16", "uint8")[seed % 3])
+    padded = net.pad(net.input((1, 5, 4, 6)), [[0, 0], [0, 0], [0, 0], [seed // 2, 3 - seed // 2]])
+    operands = (padded, net.input((1, 5, 4, 9)))[:: 1 if seed % 2 else -1]
+    check(model := net.finish(net.binary("SUB" if seed > 1 else "ADD", *operands, "RELU6")))
+    assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) == 1
+
+
 def test_logistic_of_every_code():
     net = Net()
     model = net.finish(net.unary("LOGISTIC", net.input((1, 255), quantized(np.int8, 0.05))))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
@@ -71,3 +74,29 @@ def carried_operands(op: Operation) -> list[SSAValue]:
 
 def every_channel(value: SSAValue) -> Array:
     return np.ones(channel_count(value), bool)
+
+
+class Shuffle(NamedTuple):
+    moves: list[ReshapeOp | TransposeOp]
+    """Each is the only reader of the one before."""
+    order: Array
+    """Channel `c` of the result is channel `order[c]` of the input."""
+
+
+def shuffle_ending_in(op: Operation) -> Shuffle | None:
+    """The shortest run of reshapes and transposes that between them only reorder each pixel's channels."""
+    if not isinstance(op, ReshapeOp) or not holds_codes(op):
+        return None
+    moves: list[ReshapeOp | TransposeOp] = [op]
+    shape = shape_of(op.result)
+    while shape_of(value := moves[0].input) != shape:
+        if not (isinstance(value.owner, ReshapeOp | TransposeOp) and value.has_one_use()):
+            return None
+        moves.insert(0, value.owner)
+    places = np.arange(math.prod(shape)).reshape(shape)
+    for move in moves:
+        places = move.evaluate(places)
+    pixels = places.reshape(-1, shape[-1])
+    order = pixels[0]
+    alike = (pixels - order == np.arange(0, pixels.size, shape[-1])[:, None]).all()
+    return Shuffle(moves, order) if alike and order.max() < shape[-1] and moves[1:] else None

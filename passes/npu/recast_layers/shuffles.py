@@ -1,0 +1,38 @@
+"""Shuffles of channels that no weights could absorb."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.maps import as_map
+from rabbet.dialects.npu.types import Array, shape_of
+from rabbet.dialects.npu.weighted import Window
+from rabbet.passes.npu.drafts import Draft
+from rabbet.passes.npu.flow import shuffle_ending_in
+from rabbet.passes.npu.legalize_ethosu.convolution import Filter
+from rabbet.passes.npu.recast_layers.sites import Offer, Site
+
+MOST_CHANNELS = 1024
+"""The convolution's work grows with the square of their number."""
+
+
+def shuffle_site(op: NpuOp) -> Site | None:
+    shuffle = shuffle_ending_in(op)
+    if shuffle is None or len(shuffle.order) > MOST_CHANNELS:
+        return None
+    return Site(shuffle.moves, [Offer(partial(_picked, shuffle.order))])
+
+
+def _picked(order: Array, draft: Draft, value: SSAValue) -> SSAValue:
+    """Each output has a single weight of 1, so whole pixels move at once rather than bytes.
+
+    before   reshape, transpose, reshape
+    after    conv 1x1
+    """
+    image, one_hot = draft.reshape(value, as_map(shape_of(value))), np.eye(len(order), dtype=np.int8)[order]
+    picked = Filter.copying(one_hot[:, None, None], value).apply(draft, image, Window())
+    return draft.reshape(picked, shape_of(value))
