@@ -13,6 +13,7 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
+from rabbet.dialects.mem.ops import ComputeOp, DefineOp
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.registry import DIALECTS, load_dialect
@@ -39,15 +40,24 @@ def parse_ir(text: bytes, name: str) -> ModuleOp:
 
 
 def verify_model(module: ModuleOp) -> None:
-    require_defined_first(module, set())
-    module.verify()
+    verify_ir(module)
     if len(found := functions(module)) != 1:
         raise RabbetError(f"the IR must hold one function, not {len(found)}")
     if len(found[0].body.blocks) != 1:
         raise RabbetError("the function must be one block, since control flow is not supported")
 
 
-def require_defined_first(parent: Operation, defined: set[SSAValue]) -> None:
+def verify_ir(module: ModuleOp) -> None:
+    """Layers and their tiles come first, since the verifiers of pools and copies rely on them."""
+    _require_defined_first(module, set())
+    for kind in (DefineOp, ComputeOp):
+        for op in module.walk():
+            if isinstance(op, kind):
+                op.verify()
+    module.verify()
+
+
+def _require_defined_first(parent: Operation, defined: set[SSAValue]) -> None:
     """xDSL lets a value be used above its definition. Here that is a cycle, or lines out of order."""
     for region in parent.regions:
         for block in region.blocks:
@@ -57,7 +67,7 @@ def require_defined_first(parent: Operation, defined: set[SSAValue]) -> None:
                     value = f"%{late[0].name_hint}" if late[0].name_hint else "a value"
                     layer = layer_name(op) if isinstance(op.location, NameLoc) else None
                     raise RabbetError(f"{op.name} uses {value} before it is defined", layer)
-                require_defined_first(op, defined)
+                _require_defined_first(op, defined)
                 defined.update(op.results)
 
 

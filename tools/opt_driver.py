@@ -19,7 +19,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from rabbet.dialects.npu.recipe import Recipe
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import require_readable
-from rabbet.frontend.mlir import reading_ir, require_defined_first
+from rabbet.frontend.mlir import reading_ir, verify_ir
 from rabbet.frontend.mlir_parser import IrParser
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.pipeline_text import checked_pipeline
@@ -90,8 +90,7 @@ class RabbetOpt(xDSLOptMain):
         with reading_ir(self.source, line_offset):
             module = super().parse_chunk(chunk, file_extension, line_offset)
             if module is not None and not (self.args.disable_verify or self.args.verify_diagnostics):
-                require_defined_first(module, set())
-                module.verify()
+                verify_ir(module)
         return module
 
     def prepare_output(self) -> IO[str]:

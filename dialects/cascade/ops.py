@@ -20,7 +20,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from rabbet.dialects.cascade.body import Body
 from rabbet.dialects.cascade.plan import Layout, PlanAttr
-from rabbet.dialects.npu.base import NpuOp
+from rabbet.dialects.npu.base import ConstOp, NpuOp
 from rabbet.dialects.npu.types import shape_of
 from rabbet.dialects.operation import Op
 from rabbet.dialects.verifying import require
@@ -55,6 +55,8 @@ class LayerDefinition(Op):
         require(all(isinstance(op, NpuOp) for op in operators), "a layer holds only npu operators")
         require(isinstance(last, YieldOp) and len(last.values) == 1, "a layer yields one tensor")
         require(all(argument.uses for argument in self.region.block.args), "a layer reads each of its inputs")
+        used = (isinstance(op, ConstOp) or op.results[0].first_use for op in operators)
+        require(all(used), "each operator of a layer leads to its result")
         if self.plan is None:
             return
         plan, shape = self.plan.data, shape_of(last.operands[0])

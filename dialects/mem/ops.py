@@ -7,6 +7,7 @@ from itertools import starmap, zip_longest
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import I64, DenseIntOrFPElementsAttr, IntegerAttr, i64
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -203,6 +204,11 @@ class OutputOp(PortOp):
     """The caller will read this buffer."""
 
     name = "mem.output"
+
+    def verify_(self) -> None:
+        super().verify_()
+        is_last = isinstance(self.next_op, OutputOp | ReturnOp)
+        require(is_last, "the caller reads its outputs last, so only they and the return may follow one")
 
 
 @irdl_attr_definition

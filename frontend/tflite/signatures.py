@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, quantization_of
@@ -40,6 +43,8 @@ def require_types(node: Node) -> None:
     tensors = [source, result]
     if builtin in BINARY:
         tensors.append(other := node.input_tensor(1))
+        shape = np.broadcast_shapes(source.shape, other.shape)
+        require(math.prod(shape) == math.prod(result.shape), f"its inputs give a result of {list(shape)}")
         pair = _storage(source), _storage(other)
         is_slope = builtin == "PRELU" and pair == ("int16", "int8")
         require(pair[0] == pair[1] or is_slope, f"its inputs are {pair[0]} and {pair[1]}")
@@ -48,6 +53,8 @@ def require_types(node: Node) -> None:
     converts = builtin in ("QUANTIZE", "DEQUANTIZE")
     _require_scales(tensors, always=converts or bool(node.option("FusedActivationFunction")))
     if builtin in CURVES:
+        symmetric = change[0] != "int16" or not any(any(quantization_of(t.type).zero_points) for t in tensors)
+        require(symmetric, "int16 must have zero point 0")
         least = min(scale for tensor in tensors for scale in quantization_of(tensor.type).scales)
         require(
             least >= LEAST_CURVE_SCALE, f"its scales must be {LEAST_CURVE_SCALE:g} or more, not {least:.2g}"

@@ -13,15 +13,17 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from rabbet.dialects.boxes import is_empty, whole
+from rabbet.dialects.cascade.plan import Memory
 from rabbet.dialects.dma.ops import StartOp
 from rabbet.dialects.mem.buffers import type_of
-from rabbet.dialects.mem.contents import elements_of
+from rabbet.dialects.mem.contents import elements_of, placed_in
 from rabbet.dialects.mem.ops import AccessOp, ComputeOp, ConstantOp, DefineOp, InputOp, StorageOp, owner_of
 from rabbet.dialects.npu.base import layer_name
 from rabbet.dialects.npu.signature import functions
 from rabbet.dialects.npu.types import Array
 from rabbet.errors import RabbetError
 from rabbet.passes.mem.pack_parameters import packed_for
+from rabbet.targets.backends import layer_model
 from rabbet.targets.description import Target, target_of
 from rabbet.targets.ethosu.codec import decode
 from rabbet.targets.ethosu.codec.format import STREAM_ALIGNMENT
@@ -30,13 +32,17 @@ from rabbet.targets.model import Blob
 
 @dataclass(frozen=True)
 class CheckTiles(ModulePass):
-    """Refuses a tile that reads what nothing wrote, or whose packed weights are not its layer's."""
+    """Refuses a tile that reads what nothing wrote, or whose block or packed weights do not suit it."""
 
     name = "check-tiles"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             _check_reads(function.body.block)
+            _check_constants(function.body.block)
+            for layer in function.body.ops:
+                if isinstance(layer, DefineOp) and layer.cpu is None:
+                    _check_plan(layer, target_of(op))
             if tiles := [t for t in function.body.ops if isinstance(t, ComputeOp) and t.parameters]:
                 _check_parameters(tiles, target_of(op))
 
@@ -61,6 +67,18 @@ def _check_reads(block: Block) -> None:
                 raise RabbetError(
                     f"{op.name} reads a part of its buffer that nothing has written", layer_name(op)
                 )
+
+
+def _check_constants(block: Block) -> None:
+    for low, high in pairwise(sorted(placed_in(Memory.CONSTANTS, block.ops), key=lambda op: op.address)):
+        if high.address < low.address + type_of(low.buffer).size:
+            raise RabbetError(f"the constants at {low.address} and {high.address} overlap")
+
+
+def _check_plan(layer: DefineOp, target: Target) -> None:
+    plan = layer.plan.data if layer.plan else None
+    if fault := layer_model(target, layer.body()).fault(plan.tile, plan.block) if plan else "it has no plan":
+        raise RabbetError(fault, layer_name(layer))
 
 
 def _check_parameters(tiles: list[ComputeOp], target: Target) -> None:

@@ -46,6 +46,9 @@ def _insert_copies(block: Block, target: Target) -> None:
     if Memory.TABLES in pools:
         return
     times = {op: time for time, op in enumerate(block.ops) if isinstance(op, ComputeOp | StartOp)}
+    parameters = (buffer for op in times if isinstance(op, ComputeOp) for buffer in op.parameters)
+    if any(type_of(buffer).memory != Memory.CONSTANTS for buffer in parameters):
+        raise RabbetError("weights are copied already, but the pool of the tables is missing")
     tiles, tile_times = list(times), list(times.values())
     buffers = lifetimes_in(block)[target.budgeted]
     exact = not target.computes_in_arena

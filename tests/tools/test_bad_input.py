@@ -28,7 +28,7 @@ from rabbet.targets.ethosu import codec, weights
 from rabbet.tools import main, opt
 from rabbet.tools.universe import all_passes
 from tests.support import onnx_models
-from tests.support.networks import chain, stages
+from tests.support.networks import bottlenecks, chain, stages
 from tests.support.tflite_cases import build_case
 from tests.support.tflite_models import Net, edit, random_inputs
 
@@ -152,6 +152,8 @@ MODELS = {
     ),
     "function 'F0' calls itself": lambda: with_functions(1, inner="F0"),
     "cannot be inlined: a model may unroll": lambda: with_functions(40, inner="Relu"),
+    "int16 must have zero point 0": lambda: with_input("GELU", "int16", zeroPoint=[7]),
+    "its inputs give a result of": lambda: changed("MINIMUM", lambda g: setattr(g.tensors[2], "shape", [7])),
     "at most 200 operators in a row": lambda: onnx_model(transposes),
     "an axis may have 16,777,216": lambda: onnx_model(lambda net, x: net.Relu(x), (1, 10**8)),
     "a tensor may have 16 axes": lambda: onnx_model(lambda net, x: net.Relu(x), (1,) * 17),
@@ -284,11 +286,17 @@ def test_too_many_operators_are_refused_before_any_is_read(monkeypatch):
             "ethosu.npu<product = 55, macs = 64",
             "another NPU",
         ),
+        ("allocate", r"(mem.constant .* at )[1-9]\d*", r"\g<1>0", "the constants at 0 and 0 overlap"),
+        ("cascade-to-mem", r"( block = \[\d+, )\d+", r"\g<1>1", "a block is a multiple of"),
+        ("insert-dma", "mem.pool <memory = tables.*", "", "the pool of the tables is missing"),
+        ("allocate", "cascade.yield .*", "", "not valid IR"),
+        ("cascade-to-mem", r"(?s)(mem.compute.*)(mem.output[^\n]*)", r"\2\n\1", "reads its outputs last"),
+        ("form-layers", r"(%\d+)( = npu.depthwise .*)", r"%idle\2\n\1\2", "leads to its result"),
         ("form-layers", "banks = 24", "banks = 1", "npu.banks of an ethos-u55-128 is 24"),
     ],
 )
 def test_ir_that_was_edited_midway(stage, old, new, words):
-    text = re.sub(old, new, stages(chain(1, 4, 4))[stage], count=1)
+    text = re.sub(old, new, stages(bottlenecks(6, 1))[stage], count=1)
     with pytest.raises(rabbet.RabbetError, match=words):
         rabbet.compile(parse_ir(text.encode(), stage))
 

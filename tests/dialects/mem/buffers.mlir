@@ -22,8 +22,8 @@ func.func @main() {
   mem.input %x <name = x> : !b
   mem.compute %copy(%x) into %y <box = [[0, 1], [0, 2], [0, 4], [0, 4]]> : (!b) -> !b
   mem.compute %copy(%x) into %y <box = [[0, 1], [2, 4], [0, 4], [0, 4]]> : (!b) -> !b
-  mem.output %y <name = y> : !b
   %ring = mem.alloc : !mem.buffer<!t, <memory = fast, layout = nhcwb16, ring = [1, 2, 4, 4]>>
   %flat = mem.view %y : !b to !mem.buffer<tensor<64xi8>>
+  mem.output %y <name = y> : !b
   func.return
 }
