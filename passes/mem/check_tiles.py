@@ -97,7 +97,7 @@ def _decoded(blob: Blob | None) -> list[bytes] | None:
     if sum(blob.sections) != len(blob.data) or any(size % STREAM_ALIGNMENT for size in blob.sections):
         return None
     parts = (blob.data[start:stop] for start, stop in pairwise(accumulate(blob.sections, initial=0)))
-    return [decode(part).tobytes() if at % 2 else part for at, part in enumerate(parts)]
+    return [decode(part).tobytes() if at % 2 and part else part for at, part in enumerate(parts)]
 
 
 def _blob_in(buffer: SSAValue) -> Blob | None:

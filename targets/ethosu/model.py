@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import accumulate, cycle, pairwise
 from operator import add
 from typing import Any, NamedTuple
 
@@ -89,22 +90,29 @@ class EthosuLayer:
     @cached_property
     def weight_bytes(self) -> Array:
         estimate = np.zeros(self._shape[2])
-        for function, weights, has_records in self._weights:
-            total = estimate_bytes(self.target.npu, function, weights, self.part_kernel)
-            flat = weights.values.reshape(len(weights.values), -1)
-            shares = np.count_nonzero(flat, axis=1) + flat.shape[1] / 64
-            estimate += total * shares / shares.sum() + SCALE_RECORD_BYTES * has_records
+        for function, weights, (has_records, has_stream) in self._weights:
+            estimate += SCALE_RECORD_BYTES * has_records
+            if has_stream:
+                total = estimate_bytes(self.target.npu, function, weights, self.part_kernel)
+                flat = weights.values.reshape(len(weights.values), -1)
+                shares = np.count_nonzero(flat, axis=1) + flat.shape[1] / 64
+                estimate += total * shares / shares.sum()
         return estimate
 
     @cached_property
-    def _weights(self) -> list[tuple[Function, Weights, bool]]:
-        """Of each part, with whether it needs scale records of its own rather than the first part's."""
+    def _weights(self) -> list[tuple[Function, Weights, tuple[bool, bool]]]:
+        """Of each part, with whether it has scale records, and a stream, other than the first part's."""
         found = [(part.function, part.weights) for part in self.selection.parts if part.weights]
-        return [(f, own, not at or not own.scales_like(found[0][1])) for at, (f, own) in enumerate(found)]
+        return [
+            (function, own, own.differs_from(found[0][1]) if at else (True, True))
+            for at, (function, own) in enumerate(found)
+        ]
 
     @cached_property
-    def _records_share(self) -> float:
-        return sum(has_records for *_, has_records in self._weights) / len(self._weights)
+    def _stored(self) -> tuple[int, int]:
+        """How many sets of scale records there are, and how many streams. Without weights, one of each."""
+        records, streams = (max(sum(has[at] for *_, has in self._weights), 1) for at in range(2))
+        return records, streams
 
     def accepts_bricks(self, port: int) -> bool:
         for part in self.selection.parts:
@@ -152,7 +160,7 @@ class EthosuLayer:
     def work(self, tile: Shape, block: Shape, storages: Storages) -> tuple[Work, Work]:
         devices, memories = self.target.devices, [Memory.CONSTANTS, self.target.budgeted]
         # By the weights' memory; the compute, and then the bytes on each device; without and with penalties.
-        figures, drain, passes = np.zeros((2, 1 + len(devices), 2)), 0.0, 0
+        figures, drain, passes = np.zeros((2, 1 + len(devices), 2)), 0.0, 0.0
         for part, count in self._distinct_parts(storages):
             shapes, share = self._part_shapes(part, np.array(tile[1:]))
             shape = tuple(shapes.tolist())
@@ -162,11 +170,11 @@ class EthosuLayer:
                 for row, size in zip(rows, (demand.compute, *map(demand.traffic.get, devices)), strict=True):
                     row += 0 if size is None else count * share * size
             drain = max(drain, float(np.max(demands[0].drain)))
-            passes = max(passes, int(demands[0].weight_passes))
+            passes += count * share * demands[0].weight_passes / self._stored[1]
         rates = np.array([1, *(device.bytes_per_cycle for device in devices.values())])
         short_bursts = np.diff((figures / rates[:, None]).max(1))[:, 0].tolist()
         streamed, copied = (
-            Work(compute, dict(zip(devices, moved, strict=True)), passes, lost, drain)
+            Work(compute, dict(zip(devices, moved, strict=True)), math.ceil(passes - 1e-6), lost, drain)
             for (compute, *moved), lost in zip(figures[..., 0].tolist(), short_bursts, strict=True)
         )
         return streamed, copied
@@ -193,15 +201,18 @@ class EthosuLayer:
         return shares_table_banks(self.target.npu) and self.table is None
 
     def pack(self, slices: Sequence[tuple[int, int]], block: Shape) -> list[Blob]:
-        """The sections of each part in turn. Scale records that are the first part's are left empty."""
-        by_part = [
-            pack(self.target.npu, function, weights, slices, block[2], self.part_kernel, has_records)
-            for function, weights, has_records in self._weights
-        ]
-        return [
-            Blob(b"".join(own.data for own in pieces), tuple(size for own in pieces for size in own.sections))
-            for pieces in zip(*by_part, strict=True)
-        ]
+        """The sections of each part in turn. One that would repeat the first part's is left empty."""
+        sections: list[list[bytes]] = [[] for _ in slices if self._weights]
+        for function, weights, has in self._weights:
+            if not any(has):
+                for own, (start, stop) in zip(sections, slices, strict=True):
+                    own += [b""] * 2 * min(self.target.npu.cores, stop - start)
+                continue
+            packed = pack(self.target.npu, function, weights, slices, block[2], self.part_kernel)
+            for own, piece in zip(sections, packed, strict=True):
+                spans = pairwise(accumulate(piece.sections, initial=0))
+                own += [piece.data[start:stop] * kept for (start, stop), kept in zip(spans, cycle(has))]
+        return [Blob(b"".join(own), tuple(map(len, own))) for own in sections]
 
     def _fits(self, block: Shape, height: int, has_table: bool) -> bool:
         part, shape = self._first, (block[0], block[1], block[2])
@@ -237,7 +248,7 @@ class EthosuLayer:
         depth = part.ifm.view.shape[2]
         owners, blocks = block_choices(self.target.npu, part.function, shapes, depth, self.table is not None)
         tried = shapes[:, owners]
-        size = tried[2] * self.weight_bytes.mean() / len(self.selection.parts)
+        size = tried[2] * self.weight_bytes.mean() / self._stored[1]
         firsts, found = np.flatnonzero(np.diff(owners, prepend=-1)), []
         devices = self.target.devices
         ends = self.target.roles.constants, self.target.device_name(self.target.budgeted)
@@ -294,8 +305,8 @@ class EthosuLayer:
                 traffic[name] = traffic[name] + size
             if self.selection.has_weights:
                 # Scale records are read once, however often the weights that they are packed with are.
-                name, packed = target.device_name(memory), cost.weight_passes * self._records_share
-                spared = SCALE_RECORD_BYTES * shape[2] * (packed - 1)
+                name, (records, streams) = target.device_name(memory), self._stored
+                spared = SCALE_RECORD_BYTES * shape[2] * (cost.weight_passes * records / streams - 1)
                 traffic[name] = traffic[name] + weight_bytes * cost.weight_passes - spared
             demands.append(_Demand(compute, traffic, drain, cost.weight_passes))
         return demands

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
 from rabbet.dialects.ethosu.operations import Function, Kind, Pair, Scale, Triple
@@ -41,10 +42,10 @@ class Weights:
     multipliers: Array
     shifts: Array
 
-    def scales_like(self, other: Weights) -> bool:
-        """Whether the two have the same scale records."""
+    def differs_from(self, other: Weights) -> tuple[bool, bool]:
+        """In the scale records, and in the values."""
         rows = (self.biases, other.biases), (self.multipliers, other.multipliers), (self.shifts, other.shifts)
-        return other is self or all((own == theirs).all() for own, theirs in rows)
+        return not all(np.array_equal(*pair) for pair in rows), not np.array_equal(self.values, other.values)
 
 
 @dataclass(frozen=True)

@@ -38,14 +38,13 @@ def pack(
     slices: Sequence[tuple[int, int]],
     block_depth: int,
     part_kernel: bool,
-    with_records: bool = True,
 ) -> list[Packed]:
     """Packs each range of output channels for kernels with this block depth and traversal."""
     records, packed = _scale_records(weights), []
     for start, stop in slices:
         sections = []
         for channels in _channels_of_cores(npu, start, stop):
-            scales = records[channels].tobytes() if with_records else b""
+            scales = records[channels].tobytes()
             ordered = order(npu, function, weights.values[channels], block_depth, part_kernel)
             sections += [scales + bytes(-len(scales) % STREAM_ALIGNMENT), encode(ordered)]
         packed.append(Packed(b"".join(sections), tuple(map(len, sections))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,11 +16,14 @@ from rabbet.dialects.npu.placement import InterleaveOp
 from rabbet.dialects.npu.types import Array, dtype_of, element_of, shape_of
 from rabbet.dialects.npu.weighted import ConvolutionOp, ConvOp, DepthwiseOp, TransposedConvOp, Window
 from rabbet.passes.npu.legalize_ethosu.decompose import Emitter, rule
-from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, taps_along, with_axis
+from rabbet.passes.npu.legalize_ethosu.windows import cover, pad_axis, slide, taps_along, with_axis
 from rabbet.targets.ethosu import limits
 
 MOST_TAPS_PER_WEIGHT = 3
 """How far a dense kernel may be thinned with zeros before copying its input becomes cheaper."""
+MOST_PHASES = 81
+KERNEL_CYCLES = 500
+"""About what one more small kernel costs, in commands and in latency."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,54 @@ def fold_sequence(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
     folded = upright.apply(emit, rows, with_axis(Window(), 0, margins), isinstance(op, DepthwiseOp))
     shape = [-1 if at == 1 + axis else size for at, size in enumerate(shape_of(op.result))]
     return emit.take(emit.reshape(folded, shape), 1 + axis, range(count))
+
+
+@rule(ConvOp, DepthwiseOp)
+def convolve_dilated_phases(op: ConvOp | DepthwiseOp, emit: Emitter) -> SSAValue | None:
+    """Result pixels that lie a wide dilation apart are a dense convolution on a strided slice."""
+    window = op.window.data
+    kept = [
+        _kept_dilation(dilation) if size > 1 else 1
+        for dilation, size in zip(window.dilation, window.size, strict=True)
+    ]
+    pitches = [window.dilation[axis] // kept[axis] if window.size[axis] > 1 else 1 for axis in range(2)]
+    if window.stride != (1, 1) or limits.groups.broken_by(op) or not _phases_pay(op, pitches):
+        return None
+
+    def phases(image: SSAValue, padding: Window, axis: int) -> SSAValue:
+        if axis == 2:
+            return slide(emit, op, image, padding)
+        pitch, size, count, results = (
+            pitches[axis],
+            shape_of(image)[1 + axis],
+            shape_of(op.result)[1 + axis],
+            [],
+        )
+        for phase in range(min(pitch, count)):
+            start, first = divmod(phase - window.pad[axis], pitch)
+            stop = start + len(range(phase, count, pitch)) + (window.size[axis] - 1) * kept[axis]
+            part, margins = cover(
+                emit, emit.take(image, 1 + axis, range(first, size, pitch)), axis, start, stop
+            )
+            results.append(phases(part, with_axis(padding, axis, margins, dilation=kept[axis]), axis + 1))
+        return emit(InterleaveOp(results, 1 + axis))
+
+    return phases(op.input, window, 0)
+
+
+def _phases_pay(op: ConvOp | DepthwiseOp, pitches: list[int]) -> bool:
+    """Roughly, beside the zero weights or the copies that the other rules would need."""
+    (_, *sizes, depth), (_, *counts, outputs) = shape_of(op.input), shape_of(op.result)
+    size, kernels = op.window.data.size, math.prod(pitches)
+    if not 1 < kernels <= MOST_PHASES or any(pitch > own for pitch, own in zip(pitches, sizes, strict=True)):
+        return False
+    taps = math.prod(size)
+    zeros = math.prod((own - 1) * pitch + 1 for own, pitch in zip(size, pitches, strict=True)) - taps
+    if isinstance(op, DepthwiseOp):
+        wasted, weights = zeros * outputs / 16, taps * outputs
+    else:
+        wasted, weights = min(zeros * outputs / 128, taps / 2) * depth, taps * depth * outputs
+    return bool(math.prod(counts) * wasted > kernels * (KERNEL_CYCLES + weights / 8))
 
 
 def _kept_dilation(dilation: int) -> int:

@@ -8,6 +8,8 @@ import numpy as np
 from xdsl.dialects.builtin import i16, i32
 from xdsl.ir import SSAValue
 
+from rabbet.dialects.boxes import Shape
+from rabbet.dialects.mem.buffers import BRICK
 from rabbet.dialects.npu.arithmetic import UNIT, Scaling, code_range, largest_distance
 from rabbet.dialects.npu.base import Output
 from rabbet.dialects.npu.elementwise import ConvertOp, SubOp
@@ -19,9 +21,17 @@ from rabbet.dialects.npu.pools import MaxPoolOp
 from rabbet.dialects.npu.reductions import ArgMaxOp, ReduceMaxOp, ReduceMinOp, ReduceOp, SummingOp, SumOp
 from rabbet.dialects.npu.types import dtype_of, element_of, plain_type, quantization_of, quantized, shape_of
 from rabbet.dialects.npu.weighted import Window
+from rabbet.passes.npu.legalize_ethosu.convolution import Filter
 from rabbet.passes.npu.legalize_ethosu.decompose import BeyondLimits, Emitter, rule
-from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, number, pinned
+from rabbet.passes.npu.legalize_ethosu.elementwise import UNSCALED, number, pinned, shifted_by
+from rabbet.passes.npu.legalize_ethosu.movement import WEAVE
 from rabbet.targets.ethosu import limits
+
+TAGS = 128
+TAGS_PAY_FROM = 64
+"""With fewer pixels, fetching the filter costs more than it saves."""
+MOST_PLANES = 24
+"""The work of making planes grows with the square of their number."""
 
 
 def _along_width(emit: Emitter, op: ReduceOp, last: bool = False) -> SSAValue:
@@ -106,8 +116,44 @@ def mirror_the_minimum(op: ReduceMinOp, emit: Emitter) -> SSAValue:
 
 
 @rule(ArgMaxOp)
+def pool_tagged_classes(op: ArgMaxOp, emit: Emitter) -> SSAValue | None:
+    """Up to 128 classes of 8 bits get their indices as low bits, so that one maximum finds both."""
+    x, count, q = op.input, op.count(), quantization_of(op.input)
+    pixels = math.prod(shape_of(op.result))
+    by_class = op.axes.get_values() == (len(shape_of(x)) - 1,) and 1 < count <= TAGS
+    if not by_class or q.storage.itemsize > 1 or pixels < TAGS_PAY_FROM:
+        return None
+    # A convolution also turns the classes of a few pixels into planes, which a pool reads much faster.
+    abreast = WEAVE if pixels % WEAVE == 0 and count <= MOST_PLANES else 1
+    picks = np.arange(abreast * count).reshape(abreast, count).T.ravel()
+    weights = np.eye(len(picks), dtype=np.int16)[picks] if abreast > 1 else np.ones((count, 1), np.int16)
+    middle, first_tag = sum(code_range(q.storage)) // 2 + 1, TAGS // 2 - 1
+    bias = TAGS * (q.zero_point - middle) + first_tag - picks % count
+    tagging = Filter(
+        TAGS * weights[:, None, None], bias.astype(np.int32), UNIT, code_range(np.dtype(np.int16)), i16
+    )
+    shape = shape_of(x) if abreast == 1 and is_map(shape_of(x)) else _in_rows(pixels // abreast, len(picks))
+    if max(shape) > limits.LONGEST_AXIS:
+        return None
+    keys = tagging.apply(emit, emit.reshape(x, shape), Window(), depthwise=abreast == 1)
+    keys = emit.reshape(keys, (1, -1, count, abreast))
+    depth = math.gcd(pixels, BRICK)
+    best = emit.reshape(emit(MaxPoolOp(keys, Window((1, count)))), _in_rows(pixels // depth, depth))
+    peak = emit(ConvertOp(best, i16, shifted_by(TAGS.bit_length() - 1)))
+    as_first = emit(
+        ConvertOp(peak, quantized(np.int16, 1, first_tag), Output.scaled_by(Scaling((TAGS,), (0,))))
+    )
+    return _index_between(emit, op, emit(RetypeOp(as_first, i16)), best)
+
+
+def _in_rows(pixels: int, depth: int) -> Shape:
+    width = max(size for size in range(1, 65) if pixels % size == 0)
+    return 1, pixels // width, width, depth
+
+
+@rule(ArgMaxOp)
 def find_the_first_maximum(op: ArgMaxOp, emit: Emitter) -> SSAValue | None:
-    """The index is `-max((x - max(x)) * n - index)` in saturating int16, for an axis of size `n`."""
+    """Otherwise it is `-max((x - max(x)) * n - index)` in saturating int16, for an axis of size `n`."""
     x, axes, count = op.input, op.axes.get_values(), op.count()
     if count >= 2**15:
         return None
@@ -116,10 +162,15 @@ def find_the_first_maximum(op: ArgMaxOp, emit: Emitter) -> SSAValue | None:
     along = [count if axis in axes else 1 for axis in range(len(shape_of(x)))]
     keys = emit(SubOp(shortfall, emit.const(np.arange(count, dtype=np.int16).reshape(along)), i16, UNSCALED))
     best = emit(ReduceMaxOp(keys, axes, i16))
+    return _index_between(emit, op, number(emit, 0, best), best)
+
+
+def _index_between(emit: Emitter, op: ArgMaxOp, high: SSAValue, low: SSAValue) -> SSAValue | None:
+    """`high - low`, in the type and shape of the result."""
     if dtype_of(op.result) != np.int64:
-        output = Output.scaled_by(UNIT, *map(int, op.bounds()))
-        return emit(SubOp(number(emit, 0, best), best, element_of(op.result), output))
-    if op.output.data != Output():
+        index = emit(SubOp(high, low, element_of(op.result), Output.scaled_by(UNIT, *map(int, op.bounds()))))
+    elif op.output.data == Output():
+        index = emit(ZeroExtendOp(emit.reshape(emit(SubOp(high, low, i32, UNSCALED)), (1, 1, -1, 1))))
+    else:
         return None
-    index = emit(SubOp(number(emit, 0, best), best, i32, UNSCALED))
-    return emit.reshape(emit(ZeroExtendOp(emit.reshape(index, (1, 1, -1, 1)))), shape_of(op.result))
+    return emit.reshape(index, shape_of(op.result))

@@ -213,6 +213,33 @@ def test_a_shortcut_padded_with_channels_is_no_layer(seed):
     assert len(rabbet.compile(model, "ethos-u55-128").schedule.layers) == 1
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("shape", [(1, 8, 12, 3), (1, 9, 9, 21), (2, 8, 5, 24), (1, 8, 8, 128)])
+def test_arg_max_of_many_pixels_takes_the_first_of_equals(shape, dtype):
+    net = Net(1, dtype)
+    options = {"OutputType": tflite.TensorType.INT32}
+    index = net.op("ARG_MAX", [net.input(shape), net.integers(3)], shape[:3], plain_type("int32"), **options)
+    ends = np.iinfo(dtype)
+    scores = net.rng.choice([ends.min, ends.min + 1, 5, ends.max], shape, p=[0.9, 0.05, 0.03, 0.02])
+    scores[0, 0, :2] = ends.min
+    scores[0, 0, 1, -1] = ends.min + 1
+    check(model := net.finish(index), [scores.astype(dtype)], runs=1)
+    check(model, runs=1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_widely_dilated_image_is_one_layer(seed):
+    net = Net(seed, ("int8", "int16")[seed % 2])
+    x = net.input((1, *net.rng.integers(25, 31, 2), 33))
+    window = {"size": (3, 2 + seed % 2), "dilation": net.rng.choice([3, 4, 6, 8], 2).tolist()}
+    window["padding"] = "VALID" if seed % 3 == 0 else "SAME"
+    model = net.finish(net.depthwise(x, **window) if seed < 4 else net.conv(x, 40, **window))
+    target = ("ethos-u55-128", "ethos-u65-512", "ethos-u55-64")[seed % 3]
+    compiled = assert_compiles_exactly(model, target)
+    assert len(compiled.schedule.layers) == 1
+    assert len(compiled.data) < 2 * len(model) + 8000  # the phases share their weights
+
+
 def test_logistic_of_every_code():
     net = Net()
     model = net.finish(net.unary("LOGISTIC", net.input((1, 255), quantized(np.int8, 0.05))))
