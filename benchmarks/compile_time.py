@@ -14,17 +14,25 @@ from benchmarks.sections import NINE, Figures, Inputs, timed_table, usage
 from rabbet.tools.manual.markdown import table
 from tests.support.networks import chain
 
-TARGET = "ethos-u55-128"
+TARGET, U65 = "ethos-u55-128", "ethos-u65-256"
 
 
 def beside_vela(model):
     with tempfile.TemporaryDirectory() as folder:
-        vela, _ = usage("vela", model, "--accelerator-config", TARGET, "--output-dir", folder)
-        ours = ["rabbet", "compile", model, "--target", TARGET, "-o", Path(folder, "out.tflite")]
-        tight = rabbet.compile(model, TARGET, optimize="memory").sram * 3 // 2
-        runs = [usage(*ours, *options) for options in ([], ["--sram", tight], ["--optimize", "memory"])]
-    ratios = (f"{run.seconds / vela:.1f}x" for run in runs)
-    return model.stem, f"{vela:.2f}", *ratios, round(max(run.peak_mb for run in runs))
+
+        def theirs(target):
+            return usage("vela", model, "--accelerator-config", target, "--output-dir", folder).seconds
+
+        def ours(target, *options):
+            return usage(
+                "rabbet", "compile", model, "--target", target, "-o", Path(folder, "x.tflite"), *options
+            )
+
+        vela, tight = theirs(TARGET), rabbet.compile(model, TARGET, optimize="memory").sram * 3 // 2
+        runs = [ours(TARGET, *options) for options in ([], ["--sram", tight], ["--optimize", "memory"])]
+        ratios = [*(run.seconds / vela for run in runs), ours(U65).seconds / theirs(U65)]
+    peak = round(max(run.peak_mb for run in runs))
+    return model.stem, f"{vela:.2f}", *(f"{ratio:.1f}x" for ratio in ratios), peak
 
 
 def by_depth(layers):
@@ -46,7 +54,15 @@ def by_budget(model):
 
 def figures(inputs: Inputs) -> Figures:
     models = inputs.models(*NINE)
-    titles = ["Model", "Vela, s", "Default", "A tight budget", "`--optimize memory`", "Peak MB"]
+    titles = [
+        "Model",
+        "Vela, s",
+        "Default",
+        "A tight budget",
+        "`--optimize memory`",
+        "U65, in 384 KiB",
+        "Peak MB",
+    ]
     yield "processes", timed_table(titles, map(beside_vela, models))
     titles = ["Layers", "Default, ms a layer", "A tight budget, ms a layer"]
     yield "depth", table(titles, map(by_depth, (10, 100, 1000)))

@@ -13,13 +13,11 @@ import numpy as np
 
 import rabbet
 from benchmarks.builds import integer_model, measured
+from benchmarks.floors import least_bytes, least_cycles
 from benchmarks.sections import NINE, Figures, Inputs
-from rabbet.dialects.cascade.plan import Fetch, Memory
-from rabbet.passes.scheduling.prices import PriceList
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.program import Program
 from rabbet.tools.manual.markdown import table
-from tests.support.networks import layered
 from tests.support.tflite_models import random_inputs
 from tests.support.vela import compile_all
 
@@ -38,33 +36,6 @@ HEADLINES = {
 }
 
 
-def arithmetic(prices, layer):
-    ports, shape = prices.graph.layers[layer], prices.graph.result(layer).shape
-    storages = tuple(prices.fastest[tensor] for tensor in (*ports.inputs, ports.output))
-    block, _ = prices.exact(layer, shape, storages, Fetch.COPY)
-    return prices.works(layer)(shape, block, storages, prices.target.budgeted).compute
-
-
-def floor(model, contest, target, budget):
-    """About the best that any schedule of these layers could do.
-
-    SRAM holds the model's inputs at the start and its outputs at the end. For cycles, each layer runs
-    whole, with its best block and its weights at hand, and at most `budget` bytes of weights come early.
-    """
-    graph, description = layered(model, target)
-    if contest == "memory":
-        return max(
-            sum(graph.tensors[tensor].size() for tensor in ends) for ends in (graph.inputs, graph.outputs)
-        )
-    prices = PriceList(graph, description)
-    layers = [index for index, layer in enumerate(graph.layers) if not layer.on_cpu]
-    cycles = np.array([arithmetic(prices, layer) for layer in layers])
-    weights = np.array([prices.slices(layer).total for layer in layers])
-    before, rate = cycles.cumsum() - cycles, description.device(Memory.CONSTANTS).bytes_per_cycle
-    fetching = (weights[::-1].cumsum()[::-1] - budget) / rate
-    return round(max(cycles.sum(), (before + fetching).max(), weights.sum() / rate))
-
-
 def ours(model, contest, target, vela):
     if contest == "memory":
         compiled = rabbet.compile(model, target, optimize="memory", max_cycles=int(1.1 * vela.cycles))
@@ -79,33 +50,32 @@ def ours(model, contest, target, vela):
 def run_contest(contest, models):
     """Its table, and each model's ratio."""
     target, *options = CONTESTS[contest]
-    figure, rows, ratios, strict, sizes = "sram" if contest == "memory" else "cycles", [], [], [], []
-    for (name, model), theirs in zip(
-        models.items(), compile_all(models.values(), target, *options), strict=True
-    ):
-        vela = measured(theirs)
+    figure, rows, columns = "sram" if contest == "memory" else "cycles", [], []
+    builds = compile_all(models.values(), target, *options)
+    for (name, model), vela in zip(models.items(), map(measured, builds), strict=True):
         build = ours(model, contest, target, vela)
-        ratios.append(getattr(vela, figure) / getattr(build, figure))
-        strict.append(vela.strict_cycles / build.strict_cycles)
-        sizes.append(build.file / vela.file)
-        least = floor(model, contest, target, U65_SRAM if contest == "u65" else vela.sram)
-        both = getattr(vela, figure), getattr(build, figure)
-        rows.append([name, *both, f"{ratios[-1]:.2f}", f"{strict[-1]:.2f}", least, f"{sizes[-1]:.2f}"])
+        theirs, own = getattr(vela, figure), getattr(build, figure)
+        if contest == "memory":
+            floors = [rabbet.compile(model, target, optimize="memory").sram, least_bytes(model, target)]
+        else:
+            floors = [least_cycles(model, target, U65_SRAM if contest == "u65" else vela.sram)]
+        gains = [theirs / own, vela.strict_cycles / build.strict_cycles, *(theirs / size for size in floors)]
+        columns.append([*gains, build.file / vela.file])
+        limits = (f"{size:,} ({theirs / size:.2f})" for size in floors)
+        rows.append([name, theirs, own, *decimals(gains[:2]), *limits, *decimals(columns[-1][-1:])])
+    *gains, sizes = zip(*columns, strict=True)
+    mean, *others = decimals(map(geometric_mean, gains))
     rows += [
-        [
-            "Geometric mean",
-            "",
-            "",
-            f"**{geometric_mean(ratios):.2f}**",
-            f"{geometric_mean(strict):.2f}",
-            "",
-            "",
-        ],
-        ["Median", "", "", f"{median(ratios):.2f}", f"{median(strict):.2f}", "", ""],
-        ["Mean", "", "", "", "", "", f"{fmean(sizes):.2f}"],
+        ["Geometric mean", "", "", f"**{mean}**", *others, ""],
+        ["Median", "", "", *decimals(map(median, gains)), ""],
+        ["Mean", "", "", *[""] * len(gains), *decimals([fmean(sizes)])],
     ]
-    penalties = "Speed, with penalties" if contest == "memory" else "With penalties"
-    return table(["Model", "Vela", "rabbet", "Ratio", penalties, "Floor", "File"], rows), ratios
+    titles = ["Speed, with penalties", "At any speed"] if contest == "memory" else ["With penalties"]
+    return table(["Model", "Vela", "rabbet", "Ratio", *titles, "Floor", "File"], rows), gains[0]
+
+
+def decimals(ratios):
+    return [f"{ratio:.2f}" for ratio in ratios]
 
 
 def figures(inputs: Inputs) -> Figures:

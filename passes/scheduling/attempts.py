@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -29,7 +29,7 @@ progress = logging.getLogger("rabbet.progress")
 NEAR_EQUAL = 1.005
 """Schedules this close in cycles count as equally fast."""
 REPAIRS = 5
-TILE_BYTES = 100
+TILE_BYTES = 150
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
@@ -103,7 +103,7 @@ class Attempts:
     def used(self, router: Router, size: int) -> int:
         """How much of a size its route cannot do without, by estimate."""
         route = self.route(router, size)
-        return aligned(route.used_by_layer().max()) if route else size
+        return aligned(route.used()) if route else size
 
     def fit(self, router: Router, size: int, goal: int, bias: Bias = UNBIASED) -> Trial | None:
         """Tries the route for `size` bytes in `goal`. Where that overflows, the layers there get less."""
@@ -131,7 +131,7 @@ class Attempts:
             return min(trial, other, key=lambda found: (not found.fits, self.score(found)))
         return trial
 
-    def trial(self, plans: list[Plan], goal: int) -> Trial:
+    def trial(self, plans: Sequence[Plan], goal: int) -> Trial:
         return self._trial(tuple(plans), goal)
 
     def _make_router(self, effort: Effort, roomy: int) -> Router:

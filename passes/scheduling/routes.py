@@ -68,6 +68,9 @@ class Route:
     def tiles(self) -> float:
         return float(sum(choice.segment.options.tiles[choice.option] for choice in self.choices()))
 
+    def used(self) -> float:
+        return max((choice.used for choice in self.choices()), default=0)
+
     def used_by_layer(self) -> Array:
         choices = self.choices()
         return np.repeat([c.used for c in choices], [c.segment.last + 1 - c.segment.first for c in choices])

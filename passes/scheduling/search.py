@@ -13,6 +13,7 @@ from rabbet.passes.scheduling.attempts import Attempts, aligned, least_size
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.passes.scheduling.ladder import Ladder
 from rabbet.passes.scheduling.routes import Bias
+from rabbet.passes.scheduling.segments import LEAN
 from rabbet.passes.scheduling.trial import Trial
 from rabbet.targets.description import Target
 
@@ -20,8 +21,6 @@ PRECISION = 1.01
 """A search for the least memory stops when it has narrowed the sizes to this ratio."""
 PROGRAM_WEIGHT = 0.25
 """Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
-LEAN = 10
-"""For that goal, tiles are also tried at this many times their usual price."""
 FRONT_STEP, FRONT_POINTS = 1.15, 16
 """The budgets of a front grow by this ratio, or by more if there would be over this many."""
 
@@ -58,7 +57,7 @@ class Search:
             if high >= ample:
                 return self._last_resort(max_cycles)
             low, high = high, min(aligned(high + max(2 * (high - low), high * 0.02, ALIGNMENT)), ample)
-        least = found[least_size(meets, low, high, PRECISION)]
+        least = self._trimmed(found[least_size(meets, low, high, PRECISION)], max_cycles)
         return least if max_cycles == math.inf else self._leanest(least, max_cycles)
 
     def front(self) -> Iterator[Trial]:
@@ -79,17 +78,27 @@ class Search:
         attempts, candidates = self.attempts, [least]
         router, bias = attempts.widest_router(), Bias(tiles=LEAN * attempts.tile_price)
 
-        def bulk(sram: int, tiles: float) -> float:
+        def bulk(sram: float, tiles: float) -> float:
             return float((sram + ALIGNMENT) * attempts.program_bytes(tiles) ** PROGRAM_WEIGHT)
 
         sizes = _spread(least.sram, min(1.25 * least.sram, attempts.ample), 1.04)
-        routes = ((attempts.route(router, size, bias), size) for size in sizes)
-        lean = sorted((bulk(size, route.tiles()), size) for route, size in routes if route)
-        for promise, size in lean[:2]:
+        routes = ((attempts.route(router, size, bias), size) for size in reversed(sizes))
+        lean = {bulk(route.used(), route.tiles()): size for route, size in routes if route}
+        for promise, size in sorted(lean.items())[:3]:
             if promise < bulk(candidates[-1].sram, candidates[-1].script.steps):
                 trial = attempts.fit(router, size, size, bias)
-                candidates += [trial] if trial and trial.cycles <= max_cycles else []
+                candidates += (
+                    [self._trimmed(trial, max_cycles)] if trial and trial.cycles <= max_cycles else []
+                )
         return min(candidates, key=lambda trial: bulk(trial.sram, trial.script.steps))
+
+    def _trimmed(self, trial: Trial, max_cycles: float) -> Trial:
+        """Without the room that only prefetching uses, if the cycles allow."""
+        for size in sorted({aligned(trial.placement.size), aligned(trial.placement.wanted)}):
+            other = self.attempts.trial(trial.script.given, min(size, trial.sram))
+            if other.fits and (max_cycles == math.inf or other.cycles <= max_cycles):
+                return other
+        return trial
 
     def _last_resort(self, max_cycles: float) -> Trial:
         if (route := self.attempts.unlimited_route()) is None:

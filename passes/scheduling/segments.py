@@ -19,6 +19,8 @@ from rabbet.passes.scheduling.policies import Effort, Fetchings, Tilings
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.windows import Window, windows_of
 
+LEAN = 10
+"""Where the program's size counts for more, a tile costs this many times its usual price on top."""
 MOST_RECOPIES = 3
 LONGEST_CASCADE = 20
 SIMILAR_SIZE, FINEST_BYTES = 1.02, 1024
@@ -191,7 +193,8 @@ class Segments:
         early = np.maximum(load.upfront, load.copied - load.spare + load.tail) * (load.copied > 0)
         cold, warm = cycles + early / rate, cycles + np.maximum(early - staging, 0) / rate
         starved = cold + (load.copied + load.busy * rate - load.spare) / rate / 2
-        keep = _undominated(cascade.rings + staging + together, [cold, warm, starved])
+        lean = [cold + LEAN * self.tile_price * load.tiles] if tilings.strips[-1] > 1 else []
+        keep = _undominated(cascade.rings + staging + together, [cold, warm, starved, *lean])
         windows = windows_of(prices, cascade, last, tilings) if prices.target.stages else {}
         for staged in ([t for t in windows if graph.root(t).shared], list(windows)) if windows else ():
             if staged:
