@@ -112,6 +112,11 @@ def inspecting(watch, model):
     with watch.each_pass(""):
         watch.call("transform", model, TARGET, passes=f"attach-target{{target={TARGET}}},npu-to-ethosu")
         rabbet.transform(model, "host", passes="npu-to-c")
+    to_layers = "legalize-ethosu,form-layers"
+    for passes in (to_layers, f"{to_layers},choose-schedule,apply-schedule,cascade-to-mem,pack-parameters"):
+        midway = rabbet.transform(model, TARGET, passes=passes)
+        with watch.each_pass(case := f"after {passes.rpartition(',')[2]}"):
+            watch.call("compile", midway, case=case)
 
 
 def commands(watch, model):
@@ -192,8 +197,12 @@ class Timing(NamedTuple):
         return self.large / self.small
 
 
+def warm_up(workload):
+    """Pays for the imports, and gives the steps."""
+    return list(measure(workload, 1))
+
+
 def timings(workload):
-    measure(workload, 1)  # pays for the imports
     small, large = measure(workload, 1), measure(workload, GROWTH)
     return [Timing(step, small[step], large[step]) for step in large if small[step]]
 
@@ -206,11 +215,11 @@ def untimed(steps):
 
 
 def figures(inputs: Inputs) -> Figures:
-    measured = {workload: timings(workload) for workload in WORKLOADS}
-    if missing := untimed([timing.step for found in measured.values() for timing in found]):
+    if missing := untimed([step for workload in WORKLOADS for step in warm_up(workload)]):
         raise RabbetError(f"no workload reaches {', '.join(missing)}")
     rows = []
-    for workload, found in measured.items():
+    for workload in WORKLOADS:
+        found = timings(workload)
         slowest = max(found, key=lambda timing: timing.large)
         steepest = max((t for t in found if t.large > NOTICEABLE), key=lambda t: t.growth, default=slowest)
         worst = f"`{steepest.step}`", f"{steepest.large:.1f}", f"{steepest.growth:.0f}x"
@@ -222,6 +231,7 @@ def figures(inputs: Inputs) -> Figures:
 if __name__ == "__main__":
     print("| Workload | Step | 1x, s | 10x, s | Growth |\n|---|---|--:|--:|--:|")
     for workload in sys.argv[1:] or WORKLOADS:
+        warm_up(workload)
         for t in timings(workload):
             growth = f"{t.growth:.1f}" if t.large > NOTICEABLE else ""
             print(f"| {workload} | `{t.step}` | {t.small:.3f} | {t.large:.3f} | {growth} |", flush=True)
