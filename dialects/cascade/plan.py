@@ -69,6 +69,8 @@ class Plan(Record, frozen=True):
     """Whether the result is computed in the fast memory, and DMA takes it to its home."""
     double_buffered: bool = False
     """Whether those copies get room for one more piece, so that they overlap the work."""
+    ahead: bool = False
+    """Whether it computes a whole tile although the readers in its loop need only a part of it so far."""
     staging: int = 0
     """Bytes kept free for copies of weights, while the outermost group that ends in this layer runs."""
     loops: tuple[Loop, ...] = ()

@@ -139,16 +139,17 @@ class Attempts:
 
         No cascade crosses a cut at which half as much is live.
         """
-        graph, crowded = self.graph, self._footprints > roomy
-        if self.target.stages:
-            crowded |= [
-                any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers
-            ]
-        endings = []
+        graph, crowded, endings = self.graph, self._footprints > roomy, []
+        ends = [any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers]
+        staged = np.array(ends, bool) & self.target.stages
         for last in range(len(graph.layers)):
             progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
-            wanted = crowded[max(last - 3, 0) : last + 2].any()
-            endings.append(self._segments.ending(last, effort if wanted else Effort.LAYERS, roomy // 2))
+            near = slice(max(last - 3, 0), last + 2)
+            wanted = effort if crowded[near].any() or staged[near].any() else Effort.LAYERS
+            loader = min(
+                near.start + np.flatnonzero(staged[near]), default=last
+            )  # later layers hide its loads
+            endings.append(self._segments.ending(last, wanted, roomy // 2, int(loader)))
         lives = ((root, slice(t.producer, t.last_use + 1)) for root, t in enumerate(graph.tensors))
         cramped = {root for root, life in lives if effort > Effort.LAYERS and crowded[life].any()}
         return Router(self._cuts, endings, cramped)

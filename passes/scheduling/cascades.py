@@ -24,7 +24,7 @@ class Demand(NamedTuple):
     """
 
     stride: float
-    lead: float
+    lead: Array
     low: Array
     rows: Array
     """The most that one of their tiles advances by."""
@@ -36,7 +36,7 @@ class Demand(NamedTuple):
     def joined(self, other: Demand) -> Demand:
         return Demand(
             max(self.stride, other.stride),
-            max(self.lead, other.lead),
+            np.maximum(self.lead, other.lead),
             np.minimum(self.low, other.low),
             np.maximum(self.rows, other.rows),
             np.maximum(self.stripes, other.stripes),
@@ -48,6 +48,11 @@ class Demand(NamedTuple):
         """The rows that must be held at once."""
         rows: Array = np.clip(np.ceil(self.lead - self.low + self.rows), 1, height)
         return rows
+
+    def lead_in(self, rows: Array) -> Array:
+        """How far a producer gets ahead if it computes only whole tiles."""
+        lead: Array = np.where(self.rows % rows, self.lead + rows - 1, np.ceil(self.lead / rows) * rows)
+        return lead
 
     def share(self, width: int, strips: Array) -> Array:
         """How much of the width one strip needs. Two strips have one inner edge each, and more have two."""
@@ -101,7 +106,7 @@ class Grower:
         load, decisions, leads = Load(*[zeros] * len(Load._fields)), list[Decision](), self.nowhere
         kept, passing, previous = zeros, zeros, zeros
         loads: dict[int, Load] = {}
-        demand = Demand(1, 0, zeros, tilings.rows, zeros, zeros, IN_STEP)
+        demand = Demand(1, zeros, zeros, tilings.rows, zeros, zeros, IN_STEP)
         for layer in range(self.last, -1, -1):
             _, height, width, _ = graph.result(layer).shape
             if layer == self.last:
@@ -110,8 +115,10 @@ class Grower:
                 sliced = (tilings.fused_depth != UNSLICED) & self.prices.target.copies_boxes
             else:
                 demand, sliced = self.demands.pop(graph.layers[layer].output), leads
-                pieces, warm_up = np.ceil(demand.rows / tilings.cap), min(max(demand.lead, 0), height)
+                pieces = np.ceil(demand.rows / tilings.cap)
                 rows = np.where(leads, demand.window(height), np.ceil(demand.rows / pieces)).astype(int)
+                demand = demand._replace(lead=np.where(tilings.ahead, demand.lead_in(rows), demand.lead))
+                warm_up = demand.lead.clip(0, height)
                 stripes = np.ceil(warm_up / rows) + np.ceil((height - warm_up) / rows)
                 stripes = np.where(leads, demand.stripes, np.where(rows < height, stripes, 1))
                 pace = Pace(rows, stripes, demand.share(width, tilings.strips), leads)

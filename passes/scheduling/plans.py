@@ -94,6 +94,7 @@ def _segment_plans(choice: Choice, segments: Segments, reverse: bool) -> Iterato
             loads=loads,
             stores=stores,
             double_buffered=bool(loads or stores) and not tiling.thrifty.item(),
+            ahead=tiling.ahead.item() and not is_last,
             staging=round_up(math.ceil(segment.options.staging[choice.option]), ALIGNMENT) * is_last,
             loops=(*loops, *inner),
         )

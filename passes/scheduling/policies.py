@@ -37,6 +37,8 @@ class Tilings(NamedTuple):
     """Such a pair is fused only if the first layer's work grows by at most this factor."""
     thrifty: Array
     """Rings are row-major wherever bricks would pad them, and copies of tensors are single-buffered."""
+    ahead: Array
+    """Earlier layers compute only whole tiles. That spares each a short first one, but takes deeper rings."""
     strips: Array
     """The segment runs once for each of this many strips of columns."""
     striped: bool
@@ -53,20 +55,17 @@ class Tilings(NamedTuple):
         fusions = [(UNSLICED, 0.0), *[(0, 1.6), (0, UNLIMITED), (2, 1.35)] * can_fuse]
         strips = [1] + [count for count in (2, 4, 8) if effort == Effort.STRIPS and width >= 2 * count]
         table = [
-            (rows, cap, *fusion, thrifty, count)
+            (rows, cap, *fusion, thrifty, 0, count)
             for count, (rows, cap), fusion, thrifty in product(strips, cuts, fusions, range(1 + can_save))
             if count == 1 or (rows <= 8 and cap >= min(rows, 4))
         ]
-        rows, cap, depth, recompute, thrifty, counts = np.array(table).T[:, :, None]
-        return cls(
-            rows.astype(int),
-            cap.astype(int),
-            depth.astype(int),
-            recompute,
-            thrifty > 0,
-            counts.astype(int),
-            effort > Effort.LAYERS,
-        )
+        table += [
+            (rows, cap, *fusions[0], 0, 1, 1) for rows, cap in cuts if min(rows, cap) > 1 and rows < height
+        ]
+        table.sort(key=lambda row: row[-1])
+        rows, cap, depth, recompute, thrifty, ahead, counts = np.array(table).T[:, :, None]
+        rows, cap, depth, counts = (column.astype(int) for column in (rows, cap, depth, counts))
+        return cls(rows, cap, depth, recompute, thrifty > 0, ahead > 0, counts, effort > Effort.LAYERS)
 
     def only(self, index: int) -> Self:
         return type(self)._make([*(column[index : index + 1] for column in self[:-1]), self.striped])

@@ -101,16 +101,12 @@ class Segments:
         self._grown = cache(lambda last, effort: tee(self._ending(last, effort), 1)[0])
         self.replay = cache(self._replay)
 
-    def ending(self, last: int, effort: Effort, cheap: int = 0) -> list[Segment]:
-        """The segments that end in a layer, as far back as a cut that takes at most `cheap` bytes."""
-        found = []
+    def ending(self, last: int, effort: Effort, cheap: int = 0, at_least: float = np.inf) -> list[Segment]:
+        """The segments that end in a layer: back to a cut of `cheap` bytes, and `at_least` to a layer."""
+        found, latest = [], min(at_least, self._reach(last))
         for segment in copy(self._grown(last, effort)):
             found.append(segment)
-            if (
-                effort > Effort.LAYERS
-                and self._crossing[segment.first] <= cheap
-                and segment.first <= self._reach(last)
-            ):
+            if self._crossing[segment.first] <= cheap and segment.first <= latest:
                 break
         return found
 

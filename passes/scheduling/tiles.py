@@ -148,7 +148,11 @@ class _Interleaving:
 
     def _piece(self, tensor: int, start: int, stop: int) -> tuple[Box, int]:
         """The next box of a tensor, and the position after it."""
-        end = min(start + self.unrolled.plans[last_layer(self.members[tensor])].tile[self.axis], stop)
+        plan = self.unrolled.plans[last_layer(self.members[tensor])]
+        end = min(
+            start + plan.tile[self.axis],
+            self._walked(self.boxes[tensor][self.axis])[1] if plan.ahead else stop,
+        )
         return along(self.boxes[tensor], self.axis, *self._walked((start, end))), end
 
     def _fill(self, tensor: int, stop: int) -> None:

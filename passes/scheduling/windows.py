@@ -17,7 +17,7 @@ from rabbet.passes.scheduling.loads import Decision
 from rabbet.passes.scheduling.policies import Tilings
 from rabbet.passes.scheduling.prices import PriceList
 
-HIDDEN_SHARE = 0.25
+HIDDEN_SHARE = 0.1
 """Of a copy's time, what it costs although it overlaps the work: it competes for the buses."""
 
 
@@ -52,9 +52,11 @@ def windows_of(prices: PriceList, cascade: Cascade, last: int, tilings: Tilings)
             sliced = (part < 1) & graph.keeps_channels(index, tensor)
             if sliced.any():  # each slice loads its own halo
                 held, moved = held * part, np.where(sliced, held * demand.stripes, share)
+            # A load runs one tile ahead of its reader, so only the reader can hide those between its tiles.
             in_a_row = np.maximum(1 - cascade.decisions[-1].pace.stripes / decision.pace.stripes, 0)
             exposed = in_a_row * max(1 - prices.whole_spare(index) / graph.tensors[tensor].size(), 0)
-            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced, exposed)
+            first = np.minimum((demand.lead + demand.rows) / height, 1) * share * part
+            found[tensor] = _window(prices, cascade, tilings, tensor, held, moved, ~sliced, exposed, first)
             if prices.target.computes_in_arena and not graph.keeps_channels(index, tensor):
                 rereading = _rereading(prices, index, tensor, np.ceil(depth / decision.depth))
                 found[tensor] = found[tensor]._replace(rereading=rereading)
@@ -99,18 +101,19 @@ def _window(
     moved: Array,
     in_rows: Array | bool,
     exposed: Array | float = 0,
+    first: Array | float = 0,
 ) -> Window:
-    """`held` is the share of the tensor in the fast memory at once, and `moved` the share for each strip."""
+    """From shares of the tensor: `held` in the fast memory at once, `moved` for each strip, `exposed` with
+    no work to hide behind, and needed `first`, before the cascade is in full swing.
+    """
     target = prices.target
     size, far = prices.graph.tensors[tensor].size(prices.fastest[tensor].layout), target.device(Memory.ARENA)
     pieces = np.ceil(moved / np.maximum(held, 1 / size)) * tilings.strips
     moving = moved * tilings.strips * size / far.bytes_per_cycle + pieces * far.read_latency
     doubled = ~tilings.thrifty & (held < 1) & in_rows
-    # A load runs one tile ahead of its reader, so between two of those tiles only the reader can hide it.
     beyond = np.maximum(moving - cascade.load.spare / far.bytes_per_cycle, exposed * moving)
-    cycles = np.where(
-        doubled, np.maximum(moving / np.maximum(pieces, 1), beyond) + HIDDEN_SHARE * moving, moving
-    )
+    start = far.read_latency + np.maximum(held, first) * size / far.bytes_per_cycle
+    cycles = np.where(doubled, np.maximum(start, beyond) + HIDDEN_SHARE * moving, moving)
     cycles = cycles + target.traffic_worth * moving
     possible = target.copies_boxes | ((tilings.strips == 1) & (in_rows | (held == 1)))
     room = np.where(possible, np.minimum(held * (1 + doubled), 1) * size + ALIGNMENT, np.inf)
