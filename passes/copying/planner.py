@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import accumulate, groupby
+from typing import Self
 
 import numpy as np
 
@@ -34,9 +35,13 @@ def plan_copies(
     copies, cycles = [], 0.0
     for on_npu, run in groupby(enumerate(tasks), lambda numbered: numbered[1] is not None):
         if on_npu:
-            planner = _Planner(target, {tile: task for tile, task in run if task}, room, reserved)
-            cycles += planner.run()
-            copies += planner.made
+            steps = {tile: task for tile, task in run if task}
+            best = _Planner(target, steps, room.fresh(), reserved, obedient=False).run()
+            if best.has_deviated:
+                other = _Planner(target, steps, room.fresh(), reserved, obedient=True).run()
+                best = min(best, other, key=lambda planner: planner.timeline.now)
+            cycles += best.timeline.now
+            copies += best.made
     return copies, cycles
 
 
@@ -44,9 +49,15 @@ class _Planner:
     """Plays one command stream on a timeline."""
 
     def __init__(
-        self, target: Target, steps: Mapping[int, Task | Move], room: Room, reserved: Sequence[int]
+        self,
+        target: Target,
+        steps: Mapping[int, Task | Move],
+        room: Room,
+        reserved: Sequence[int],
+        obedient: bool,
     ) -> None:
-        self.target, self.steps = target, steps
+        """Unless it is `obedient` to the plans, it copies just the weights for which that seems to pay."""
+        self.target, self.steps, self.obedient, self.has_deviated = target, steps, obedient, False
         self.tasks = {tile: task for tile, task in steps.items() if isinstance(task, Task)}
         self.timeline = Timeline(target)
         self.source = target.device(Memory.CONSTANTS)
@@ -69,7 +80,7 @@ class _Planner:
         durations = (self._duration(tile, copied=True) if tile in self.tasks else 0 for tile in steps)
         self.earliest = dict(zip(steps, accumulate(durations, initial=0.0), strict=False))
 
-    def run(self) -> float:
+    def run(self) -> Self:
         for tile, step in self.steps.items():
             while isinstance(step, Task) and self.queue and self._advance(self.queue[0], tile):
                 self.queue.popleft()
@@ -84,7 +95,8 @@ class _Planner:
             self.timeline.kernel(compute, traffic)
             if not self.running:
                 self.timeline.wait_kernels(0)
-        return self.timeline.finish()
+        self.timeline.finish()
+        return self
 
     def _move(self, move: Move) -> None:
         self.timeline.wait_kernels(int(move.destination == Memory.FAST))
@@ -97,7 +109,7 @@ class _Planner:
         optional = copy.memory != Memory.TABLES and self.target.computes_in_arena
         if not (due or self._dma_is_ready(tile)):
             return False
-        if optional and not copy.pieces and not self._pays(copy, tile):
+        if optional and not copy.pieces and not self._wants(copy, tile):
             self.streaming[copy.uses] = list(map(self._streaming_time, copy.uses))
             return True
         if copy.offset < 0:
@@ -137,6 +149,12 @@ class _Planner:
         )
         copy.pieces.append(Piece(tile, part.start, part.stop))
         self.started += 1
+
+    def _wants(self, copy: Copy, tile: int) -> bool:
+        planned = self.tasks[copy.uses[0]].fetch != Fetch.STREAM
+        wanted = planned if self.obedient else self._pays(copy, tile)
+        self.has_deviated |= wanted != planned
+        return wanted
 
     def _pays(self, copy: Copy, tile: int) -> bool:
         first, size = copy.uses[0], copy.parameter.size

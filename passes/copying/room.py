@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,6 +51,12 @@ class Room:
         self._fixed = sorted(taken)
         self._times = np.array([(r.first, r.last) for r in self._fixed], int).reshape(-1, 2).T
         self._copies: list[Rectangle] = []
+
+    def fresh(self) -> Room:
+        """The same buffers, without any copies."""
+        room = copy(self)
+        room._copies = []
+        return room
 
     def take(self, rectangle: Rectangle) -> None:
         """Copies are taken in order of their first tile."""
