@@ -21,6 +21,7 @@ from rabbet.passes.npu.recast_layers.sites import Site
 from rabbet.passes.npu.recast_layers.subpixels import subpixel_site
 from rabbet.passes.npu.recast_layers.thin_inputs import thin_input_site
 from rabbet.passes.npu.recast_layers.thin_outputs import thin_output_site
+from rabbet.passes.npu.recast_layers.upsampled import upsampled_site
 from rabbet.passes.rewriting import apply_patterns
 from rabbet.targets.description import Target, target_of
 
@@ -29,6 +30,7 @@ Finder = Callable[[NpuOp], Site | None]
 FINDERS: tuple[Finder, ...] = (
     partial(thin_input_site, gathers=True),
     partial(thin_input_site, gathers=False),  # a convolution that gathers is thin itself
+    upsampled_site,
     thin_output_site,
     subpixel_site,
     shuffle_site,
@@ -39,7 +41,7 @@ FINDERS: tuple[Finder, ...] = (
 
 @dataclass(frozen=True)
 class RecastLayers(ModulePass):
-    """Gives thin convolutions, moves of channels, large max pools and constants per channel faster forms."""
+    """Gives thin or upsampled convolutions, shuffles, large max pools and the like exact, faster forms."""
 
     name = "recast-layers"
 

@@ -47,10 +47,23 @@ def thin_network(seed):
     return net.finish(wide, spread(net, thin), *others)
 
 
+def decoder(seed):
+    net = Net(seed, (np.int8, np.int16, np.uint8)[seed % 3])
+    rng, x = net.rng, net.input((1, 4, 5, 6))
+    corners, centres = ((False, False), (False, True), (True, False), (False, False))[seed % 4]
+
+    def repeated():
+        size = np.multiply((4, 5), rng.integers(1, 5, 2)) + (seed % 7 == 0)
+        return net.resize("RESIZE_NEAREST_NEIGHBOR", x, size, corners, centres)
+
+    window = {"size": rng.integers(1, 5, 2).tolist(), "padding": rng.choice(["SAME", "VALID"])}
+    readers = net.conv(repeated(), 5, **window), net.depthwise(repeated(), **window), net.conv(repeated(), 3)
+    return net.finish(*readers, net.unary("TANH", repeated()))
+
+
 def test_every_offer_is_exact():
     tried = set()
-    for seed in range(45):
-        model = thin_network(seed)
+    for model in *map(thin_network, range(45)), *map(decoder, range(20)):
         module, inputs = imported(model), random_inputs(model)
         expected = interpret(module, inputs)
         operators = [op for op in module.walk() if isinstance(op, NpuOp)]
@@ -66,7 +79,7 @@ def test_every_offer_is_exact():
                 for op in reversed(draft.drop_unused(value)):
                     Rewriter.erase_op(op)
                 tried.add(offer.form.func.__name__)
-    assert tried == {"_folded", "_gathered", "_abreast", "_separated", "_woven"}
+    assert tried == {"_folded", "_gathered", "_abreast", "_separated", "_woven", "_merged", "_repeated_after"}
 
 
 LAYERS = {
@@ -77,6 +90,9 @@ LAYERS = {
     "abreast": lambda net: net.conv(net.input((1, 24, 32, 32)), 4, 3),
     "woven": lambda net: spread(net, net.conv(net.input((1, 12, 12, 16)), 64, 3)),
     "picked": lambda net: shuffled(net, net.input((1, 12, 12, 24)), 3),
+    "merged": lambda net: net.conv(
+        net.resize("RESIZE_NEAREST_NEIGHBOR", net.input((1, 16, 16, 16)), (32, 32)), 16, 3
+    ),
     "separated": lambda net: net.pool("MAX_POOL_2D", net.input((1, 12, 12, 16)), 7, 1, "SAME"),
 }
 
