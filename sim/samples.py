@@ -50,7 +50,9 @@ def _smooth(rng: np.random.Generator, shape: Shape) -> Array:
     knots = [min(size, int(rng.integers(3, 9))) for size in shape]
     field = np.asarray(rng.uniform(-1, 1, knots))
     for axis, (count, size) in enumerate(zip(knots, shape, strict=True)):
-        positions = np.linspace(0, count - 1, size)[:, None]
-        shares = np.maximum(1 - np.abs(positions - np.arange(count)), 0)
-        field = np.moveaxis(np.tensordot(shares, field, (1, axis)), 0, axis)
+        shares, below = np.modf(np.linspace(0, count - 1, size))
+        lower, upper = (field.take(below.astype(int) + step, axis, mode="clip") for step in (0, 1))
+        upper -= lower
+        upper *= shares.reshape(-1, *[1] * (len(shape) - 1 - axis))
+        field = np.add(lower, upper, out=lower)
     return np.asarray(field / np.abs(field).max(initial=1e-9))

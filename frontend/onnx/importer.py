@@ -144,7 +144,7 @@ class _Importer:
             or any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute)
         ):
             return False
-        with _blaming(node_name(node), node.op_type), np.errstate(all="ignore"):
+        with _blaming(node_name(node), node.op_type):
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 results = [numpy_helper.to_array(node.attribute[0].t)]
             else:
@@ -199,7 +199,8 @@ _WAY_OUT = "replace it in the model, or end the model before it with --cut"
 def _blaming(layer: str, subject: str) -> Iterator[None]:
     """Names the layer in whatever goes wrong. Nodes are not validated first, so bad ones fail in any way."""
     try:
-        yield
+        with np.errstate(all="ignore"):
+            yield
     except Unsupported as error:
         raise RabbetError(f"{subject} with {error.message} is not supported; {_WAY_OUT}", layer) from error
     except (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -77,6 +78,7 @@ def _static(tensor: Tensor) -> Tensor:
     return tensor
 
 
+@np.errstate(all="ignore")  # a damaged number overflows to one that a verifier refuses
 def _import_node(node: Node) -> None:
     block = node.graph.block
     last_before = block.last_op

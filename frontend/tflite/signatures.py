@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from rabbet.dialects.npu.types import QuantizedType, dtype_of, quantization_of
 from rabbet.dialects.verifying import require
-from rabbet.frontend.tflite.arithmetic import BINARY, CURVES
+from rabbet.frontend.tflite.arithmetic import BINARY, CURVES, RELUS
 from rabbet.frontend.tflite.model import Tensor
 from rabbet.frontend.tflite.node import Node
 
@@ -28,6 +28,7 @@ _CHANGES = {
 """The types of an input and its result, where they may differ."""
 _UNRELATED = ("ARG_MAX", "SHAPE", "READ_VARIABLE", "CUSTOM")
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+_COMPUTING = {*BINARY, *CURVES, *RELUS, *_WEIGHTED, *_CHANGES, "MEAN", "SUM"} - {"MINIMUM", "MAXIMUM"}
 _DATA = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 """The position of the input that a result is made from, if that is not the first."""
 
@@ -50,8 +51,9 @@ def require_types(node: Node) -> None:
         require(pair[0] == pair[1] or is_slope, f"its inputs are {pair[0]} and {pair[1]}")
     elif builtin in _WEIGHTED:
         tensors.append(node.input_tensor(1))
-    converts = builtin in ("QUANTIZE", "DEQUANTIZE")
-    _require_scales(tensors, always=converts or bool(node.option("FusedActivationFunction")))
+    else:
+        _require_one_storage(node, result)
+    _require_scales(tensors, always=builtin in _COMPUTING or bool(node.option("FusedActivationFunction")))
     if builtin in CURVES:
         symmetric = change[0] != "int16" or not any(any(quantization_of(t.type).zero_points) for t in tensors)
         require(symmetric, "int16 must have zero point 0")
@@ -59,6 +61,16 @@ def require_types(node: Node) -> None:
         require(
             least >= LEAST_CURVE_SCALE, f"its scales must be {LEAST_CURVE_SCALE:g} or more, not {least:.2g}"
         )
+
+
+def _require_one_storage(node: Node, result: Tensor) -> None:
+    """Of all the results, and of the further inputs that are copied into them."""
+    count = len(node.operator.inputs)
+    copied = {"CONCATENATION": range(count), "PACK": range(count), "PADV2": range(2, count)}
+    inputs = map(node.input_tensor, copied.get(node.operator.builtin, ()))
+    for tensor in (*inputs, *map(node.result, range(len(node.operator.outputs)))):
+        own, usual = _storage(tensor), _storage(result)
+        require(own == usual, f"{tensor.name!r} is {own}, and {result.name!r} is {usual}")
 
 
 def _storage(tensor: Tensor) -> str:

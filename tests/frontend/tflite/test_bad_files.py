@@ -57,7 +57,7 @@ BAD = {
     "layer 't3': this CONV_2D is malformed: the window's stride must be positive": lambda: small(
         lambda m: m.operators[0].options.update(StrideH=0)
     ),
-    "layer 't4': this ADD is malformed: its result is declared": lambda: small(
+    "layer 't4': this ADD is malformed: its inputs give a result of": lambda: small(
         lambda m: setattr(m.tensors[4], "shape", (1, 5, 4, 2))
     ),
     "WHILE runs other subgraphs": lambda: small(
