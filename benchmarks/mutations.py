@@ -39,7 +39,7 @@ from tests.support.mutations import KINDS, Mutant, mutant_of
 
 MEMORY_BYTES = 4 << 30
 REFUSAL_SECONDS, CPU_SECONDS, WALL_SECONDS = 5, 60, 600
-FIRST, COUNT = 110_000, 1000
+FIRST, COUNT = 120_000, 1000
 PASSES = "Refused", "Match a runtime", "Match the interpreter", "Not compared"
 FAILURES = "Crashed", "Hung", "Wrong"
 TITLES = "Kind", *PASSES, *FAILURES, "Slowest"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rabbet.dialects.npu.base import ConstOp, layer_name
 from rabbet.dialects.npu.opaque import OpaqueOp
-from rabbet.dialects.npu.types import Array, element_of
+from rabbet.dialects.npu.types import Array, QuantizedType, element_of
 from rabbet.errors import RabbetError
 from rabbet.frontend.tflite import read_model
 from rabbet.frontend.tflite.micro import lack
@@ -41,6 +41,7 @@ class Reference:
 
     def __init__(self, model: bytes) -> None:
         self.graph = graph = read_model(model)
+        _refuse_misread_negation(graph)
         engines = [LiteRt if lack(graph, operator) else Micro for operator in graph.operators]
         indivisible = graph.subgraphs or any(tensor.element == "RESOURCE" for tensor in graph.tensors)
         self.stages: list[tuple[Micro | LiteRt, list[int], list[int]]] = []
@@ -66,6 +67,15 @@ class Reference:
                     raise RabbetError(f"{engine.name} cannot run the model: {fault}")
                 values[tensor] = array.reshape(shape) if array.size == math.prod(shape) else array
         return [values[tensor] for tensor in self.graph.outputs]
+
+
+def _refuse_misread_negation(model: Model) -> None:
+    """LiteRT negates codes whatever they stand for, so it would fail a program that is right."""
+    for operator in (operator for operator in model.operators if operator.builtin == "NEG"):
+        ends = {model.tensors[tensor].element for tensor in (*operator.inputs, *operator.outputs)}
+        types = [end.data for end in ends if isinstance(end, QuantizedType)]
+        if len(types) > 1 or any(any(q.zero_points) for q in types):
+            raise RabbetError("LiteRT cannot run the model: its NEG ignores scales and zero points")
 
 
 def run_reference(model: bytes, inputs: Sequence[Array]) -> list[Array]:

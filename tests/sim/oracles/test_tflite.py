@@ -27,3 +27,15 @@ def test_a_refusal_gives_the_kernels_reason():
     for _ in range(2):
         with pytest.raises(RabbetError, match=r"cannot run the model: [^\0]*UINT8"):
             Micro(add(np.uint8)).run([np.zeros(2, np.uint8)] * 2)
+
+
+def test_negation_that_rescales_is_right_and_has_no_reference(tmp_path):
+    net = Net()
+    x = net.input((3,), quantized(np.int8, 0.5, 10))
+    (path := tmp_path / "neg.tflite").write_bytes(
+        net.finish(net.op("NEG", [x], None, quantized(np.int8, 0.25)))
+    )
+    compiled = rabbet.compile(path, "ethos-u55-128")
+    assert rabbet.run(compiled, np.int8([10, 11, 0])).outputs[0].tolist() == [0, -2, 20]
+    with pytest.raises(RabbetError, match="its NEG ignores scales"):
+        rabbet.run(compiled, check=path)
