@@ -102,7 +102,7 @@ class Target(Record, frozen=True, kw_only=True):
     """The budget in bytes: for the fast memory if there is one, else for the arena."""
     traffic_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.0
     """What the scheduler pays for a cycle of copying, even if that hides behind the work."""
-    arena_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    arena_worth: Annotated[float, msgspec.Meta(ge=0)] = 0.02
     """The cycles that the scheduler pays for each byte of an arena that lies beside a fast memory."""
     computes_in_arena: bool = True
     """If not, tiles read and write only the fast memory, and everything else is copied."""

@@ -39,7 +39,7 @@ class ChooseSchedule(ModulePass):
         if self.optimize == "speed":
             return search.fastest()
         trial = search.smallest(self.max_cycles or math.inf)
-        if target.sram and trial.sram > target.sram:
+        if target.sram and trial.placement.size > target.sram:
             subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
             raise trial.too_large(subject)
         return trial

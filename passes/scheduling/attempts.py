@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -29,6 +29,8 @@ progress = logging.getLogger("rabbet.progress")
 NEAR_EQUAL = 1.005
 """Schedules this close in cycles count as equally fast."""
 REPAIRS = 5
+MOST_TILES = 7000
+"""When its trials have had this many tiles, a search that has found a schedule stops improving it."""
 TILE_BYTES = 150
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
@@ -38,7 +40,7 @@ ROOMY_ROWS = 16
 
 
 class Attempts:
-    """Nothing here depends on the user's budget, and nothing is worked out twice."""
+    """No answer depends on the user's budget, and none is worked out twice."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
@@ -54,6 +56,17 @@ class Attempts:
         self._router, self._routes = cache(self._make_router), cache(self._find_route)
         self._script = cache(lambda plans: Script(prices, plans))
         self._trial = cache(lambda plans, goal: Trial(self._script(plans), goal))
+        self.tried = set[Trial]()
+        """Each search clears this, so that its limits do not depend on what came before."""
+
+    @property
+    def tiles_tried(self) -> int:
+        """No limit is in seconds, so that every machine finds the same schedule."""
+        return sum(trial.script.steps for trial in self.tried)
+
+    @property
+    def is_tired(self) -> bool:
+        return self.tiles_tried > MOST_TILES
 
     def program_bytes(self, tiles: float) -> float:
         return float(self._weights + TILE_BYTES * (tiles + 20))
@@ -95,6 +108,12 @@ class Attempts:
         router = self.widest_router()
         return self.route(router, self.ample) or self._find_route(router, 2**50, UNBIASED)
 
+    @cached_property
+    def usual_penalty(self) -> float:
+        """About how much of any route's cycles is not reported."""
+        route = self.unlimited_route()
+        return self._script(tuple(plans_of(route, self._segments))).penalty if route else 0
+
     def hope(self, router: Router, size: int) -> float:
         """The score that a size allows, by estimate."""
         route = self.route(router, size)
@@ -132,7 +151,8 @@ class Attempts:
         return trial
 
     def trial(self, plans: Sequence[Plan], goal: int) -> Trial:
-        return self._trial(tuple(plans), goal)
+        self.tried.add(trial := self._trial(tuple(plans), goal))
+        return trial
 
     def _make_router(self, effort: Effort, roomy: int) -> Router:
         """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged.

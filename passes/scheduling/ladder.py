@@ -22,12 +22,12 @@ FINEST = 128
 """But it is no narrower than its sizes over this."""
 MODEST_SHARE, MODEST_BIAS = 0.87, Bias(lumps=1)
 """Estimates take free bytes to be contiguous. Where that disappoints, a route for less gets all the room."""
+SURELY_FASTER = 1.0025
+"""A trial knows the packed weights and the commands only roughly, so it may rank closer ones wrongly."""
 HEADROOM = (1, 1.1, 1.25, 1.5, 2)
 """Where the budget is no hindrance, these multiples of the least size that suffices are tried."""
-DOUBT, DOUBTFUL_TILES = 1.05, 2000
-"""Estimates are taken to be too high by this ratio, until the rungs tried have this many tiles."""
-MOST_TILES = 4000
-"""With this many, the way down ends. No limit is in seconds."""
+DOUBT, DOUBTFUL_TILES = 1.05, 3500
+"""Estimates are taken to be too high by this ratio, until the trials have had this many tiles."""
 
 
 class Ladder:
@@ -44,7 +44,7 @@ class Ladder:
             return found
         front = list[Trial]()
         for trial in sorted(self._descend(limit), key=lambda trial: trial.sram):
-            if not front or _reported(trial) < _reported(front[-1]):
+            if not front or _reported(trial) * SURELY_FASTER < _reported(front[-1]):
                 front.append(trial)
         measures = _reported, self.attempts.score
         near = (
@@ -78,15 +78,17 @@ class Ladder:
         attempts, tried = self.attempts, list[Trial]()
 
         def may_win(low: int, high: int) -> bool:
-            size, tiles = min(high, limit), sum(trial.script.steps for trial in tried)
-            if low > limit or tiles > MOST_TILES:
+            if low > limit or (tried and attempts.is_tired):
                 return False
+            size = min(high, limit)
             route = attempts.route(attempts.router_for(size), size)
             if route is None or not tried:
                 return route is not None
             best = min(tried, key=_reported)
-            unreported = (attempts.score(best) - _reported(best)) / best.script.steps * route.tiles()
-            return route.cycles - unreported < _reported(best) * (DOUBT if tiles < DOUBTFUL_TILES else 1)
+            score, doubt = attempts.score(best), DOUBT if attempts.tiles_tried < DOUBTFUL_TILES else 1
+            correction = min(score / attempts.hope(attempts.router_for(best.goal), best.goal), 1)
+            unreported = (score - _reported(best)) / max(best.script.steps, 1) * route.tiles()
+            return route.cycles * correction - unreported < _reported(best) * doubt
 
         for rung in self._rungs(0, 2 * self.top, may_win):
             tried += filter(None, [self.schedule(rung)])
@@ -138,5 +140,5 @@ def _coarse(size: float) -> int:
 
 
 def _reported(trial: Trial) -> float:
-    """Rungs compete in what users see. Each paid its penalties when its schedule was chosen."""
-    return trial.cycles + trial.surcharge
+    """Rungs compete in what users see, which for an NPU is the cycles without penalties."""
+    return trial.cycles if trial.target.accelerator else trial.cycles + trial.surcharge

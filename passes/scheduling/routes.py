@@ -160,6 +160,7 @@ class Router:
         start = self._starts(routes, ending, limits)
         entry, room, base = start.entry, start.room - options.rings, start.cycles + options.cycles
         base += options.tiles * bias.tiles
+        has_two_memories = self.target.budgeted != Memory.ARENA
         lumps = (bias.lumps + HIDDEN_LUMPS * (self.target.transfers_in_flight > 1)) * options.lump
 
         for kind, keeping in enumerate(keepings):
@@ -167,7 +168,7 @@ class Router:
             in_place = (entry.in_place == kind) & (options.tiles == 1) & (not keeping.staged)
             free = room - overlapped(entry.main, size, options.lag * ~in_place)
             cycles, arena = base + self.cuts.surcharge(root, keeping), start.spilled
-            if worth:
+            if has_two_memories:
                 together = overlapped(entry.spilled_main, spilled, options.lag)
                 arena = np.maximum(arena, entry.spilled_others + together)
                 cycles += (arena - start.spilled) * worth
@@ -177,7 +178,7 @@ class Router:
                 cycles += entry.contention
 
             early, surplus = options.early, ending.surplus
-            if self.target.budgeted != Memory.ARENA:
+            if has_two_memories:
                 diverted = entry.diverted + self.cuts.diverted(last, root, keeping)
                 cycles = cycles + np.maximum(diverted - options.spare, 0) / self.rate
                 surplus = surplus - np.minimum(diverted, options.spare)

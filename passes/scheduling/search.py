@@ -21,6 +21,8 @@ PRECISION = 1.01
 """A search for the least memory stops when it has narrowed the sizes to this ratio."""
 PROGRAM_WEIGHT = 0.25
 """Within a limit on cycles, the goal is the least SRAM times the program's size to this power."""
+MODEST_PROGRAM = 1.6
+"""Up to this many times the size of its weights, a program is not worth any SRAM."""
 FRONT_STEP, FRONT_POINTS = 1.15, 16
 """The budgets of a front grow by this ratio, or by more if there would be over this many."""
 
@@ -31,23 +33,29 @@ class Search:
 
     def fastest(self) -> Trial:
         """The fastest schedule within the target's SRAM, or a smaller one that is about as fast."""
+        self.attempts.tried.clear()
         if found := Ladder(self.attempts).fastest(self.target.sram):
             return found
         least = self.smallest()
-        if self.target.sram and least.sram > self.target.sram:
+        if self.target.sram and least.placement.size > self.target.sram:
             raise least.too_large()
         return least
 
     def smallest(self, max_cycles: float = math.inf) -> Trial:
         attempts, found = self.attempts, dict[int, Trial]()
         router, ample = attempts.widest_router(), attempts.ample
+        attempts.tried.clear()
 
         def may_meet(size: int) -> bool:
             route = attempts.route(router, size)
-            return bool(route and route.cycles - route.tiles() * attempts.tile_price <= max_cycles * 1.05)
+            if route is None:
+                return False
+            excess = route.cycles - route.tiles() * attempts.tile_price - max_cycles * 1.05
+            return excess <= 0 or excess <= attempts.usual_penalty
 
         def meets(size: int) -> bool:
-            trial = attempts.fit(router, size, size) if may_meet(size) else None
+            is_worth_a_try = may_meet(size) and not (found and attempts.is_tired)
+            trial = attempts.fit(router, size, size) if is_worth_a_try else None
             if trial and (max_cycles == math.inf or trial.cycles <= max_cycles):
                 found[size] = trial
             return size in found
@@ -79,7 +87,8 @@ class Search:
         router, bias = attempts.widest_router(), Bias(tiles=LEAN * attempts.tile_price)
 
         def bulk(sram: float, tiles: float) -> float:
-            return float((sram + ALIGNMENT) * attempts.program_bytes(tiles) ** PROGRAM_WEIGHT)
+            program = max(attempts.program_bytes(tiles), MODEST_PROGRAM * attempts.program_bytes(0))
+            return float((sram + ALIGNMENT) * program**PROGRAM_WEIGHT)
 
         sizes = _spread(least.sram, min(1.25 * least.sram, attempts.ample), 1.04)
         routes = ((attempts.route(router, size, bias), size) for size in reversed(sizes))
