@@ -26,8 +26,8 @@ SURELY_FASTER = 1.0025
 """A trial knows the packed weights and the commands only roughly, so it may rank closer ones wrongly."""
 HEADROOM = (1, 1.1, 1.25, 1.5, 2)
 """Where the budget is no hindrance, these multiples of the least size that suffices are tried."""
-DOUBT, DOUBTFUL_TILES = 1.05, 3500
-"""Estimates are taken to be too high by this ratio, until the trials have had this many tiles."""
+DOUBT, DOUBTFUL_TILES = 0.12, 3500
+"""Estimates are taken to be too high by this share at first, and not at all after this many tiles."""
 
 
 class Ladder:
@@ -75,24 +75,27 @@ class Ladder:
 
     def _descend(self, limit: int) -> list[Trial]:
         """Tries the rungs within a limit, but for those that lose by estimate."""
-        attempts, tried = self.attempts, list[Trial]()
+        tried = list[Trial]()
 
-        def may_win(low: int, high: int) -> bool:
-            if low > limit or (tried and attempts.is_tired):
-                return False
-            size = min(high, limit)
-            route = attempts.route(attempts.router_for(size), size)
-            if route is None or not tried:
-                return route is not None
-            best = min(tried, key=_reported)
-            score, doubt = attempts.score(best), DOUBT if attempts.tiles_tried < DOUBTFUL_TILES else 1
-            correction = min(score / attempts.hope(attempts.router_for(best.goal), best.goal), 1)
-            unreported = (score - _reported(best)) / max(best.script.steps, 1) * route.tiles()
-            return route.cycles * correction - unreported < _reported(best) * doubt
+        def is_wanted(low: int, high: int) -> bool:
+            return low <= limit and self._may_beat(min(high, limit), min(tried, key=_reported, default=None))
 
-        for rung in self._rungs(0, 2 * self.top, may_win):
+        for rung in self._rungs(0, 2 * self.top, is_wanted):
             tried += filter(None, [self.schedule(rung)])
         return tried
+
+    def _may_beat(self, size: int, best: Trial | None) -> bool:
+        """By the estimate for a size, corrected by what the best trial has shown about estimates."""
+        attempts = self.attempts
+        if best and attempts.is_tired:
+            return False
+        route = attempts.route(attempts.router_for(size), size)
+        if route is None or best is None:
+            return route is not None
+        score, doubt = attempts.score(best), DOUBT * max(1 - attempts.tiles_tried / DOUBTFUL_TILES, 0)
+        correction = min(score / attempts.hope(attempts.router_for(best.goal), best.goal), 1)
+        unreported = (score - _reported(best)) / max(best.script.steps, 1) * route.tiles()
+        return route.cycles * correction - unreported < _reported(best) * (1 + doubt)
 
     def _rungs(self, low: int, high: int, wanted: Callable[[int, int], bool]) -> Iterator[int]:
         """From `high` down to `low`, in spans that are `wanted`. That may narrow on the way."""
