@@ -10,7 +10,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
-from rabbet.dialects.cascade.plan import Plan
+from rabbet.dialects.cascade.plan import Memory, Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
 from rabbet.passes.scheduling.cuts import Cuts
@@ -35,6 +35,8 @@ TILE_BYTES = 150
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
+OPENING = 4
+"""Nothing hides the first weights. Where that matters, this many layers may cascade even in ample room."""
 ROOMY_ROWS = 16
 """A fast memory that holds this many of the widest rows has little use for strips of columns."""
 
@@ -49,6 +51,9 @@ class Attempts:
         self._weights = sum(prices.slices(layer).total for layer in layers)
         cycles = sum(prices.whole_cycles(layer) for layer in layers)
         self.tile_price = SIZE_WORTH * cycles * TILE_BYTES / self.program_bytes(len(layers))
+        first = sum(prices.slices(layer).total for layer in layers[:OPENING])
+        waits = first / target.device(Memory.CONSTANTS).bytes_per_cycle > (NEAR_EQUAL - 1) * cycles
+        self._opening = OPENING * waits
         self._segments, self._cuts = Segments(prices, self.tile_price), Cuts(prices)
         self._footprints = footprints(prices)
         self.ample = aligned(self._footprints.max(initial=0) * 1.25 + self._weights * 1.1 + 1024)
@@ -92,7 +97,7 @@ class Attempts:
         return self._router(Effort.STRIPS, roomy) if is_slowed(router, 1.5) else router
 
     def plain_router(self) -> Router:
-        """It runs each layer whole."""
+        """It runs each layer whole, but for the `OPENING`."""
         return self._router(Effort.LAYERS, 0)
 
     def widest_router(self) -> Router:
@@ -166,6 +171,8 @@ class Attempts:
             progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
             near = slice(max(last - 3, 0), last + 2)
             wanted = effort if crowded[near].any() or staged[near].any() else Effort.LAYERS
+            if last < self._opening:
+                wanted = max(wanted, Effort.CASCADES)
             loader = min(
                 near.start + np.flatnonzero(staged[near]), default=last
             )  # later layers hide its loads

@@ -26,6 +26,8 @@ SURELY_FASTER = 1.0025
 """A trial knows the packed weights and the commands only roughly, so it may rank closer ones wrongly."""
 HEADROOM = (1, 1.1, 1.25, 1.5, 2)
 """Where the budget is no hindrance, these multiples of the least size that suffices are tried."""
+SLOWED = 1.1
+"""Only a schedule that its budget slows by this ratio may lose to the finer tiles of a smaller one."""
 DOUBT, DOUBTFUL_TILES = 0.12, 3500
 """Estimates are taken to be too high by this share at first, and not at all after this many tiles."""
 
@@ -87,13 +89,17 @@ class Ladder:
     def _may_beat(self, size: int, best: Trial | None) -> bool:
         """By the estimate for a size, corrected by what the best trial has shown about estimates."""
         attempts = self.attempts
-        if best and attempts.is_tired:
+        if best is None:
+            return attempts.hope(attempts.router_for(size), size) < math.inf
+        if attempts.is_tired:
             return False
-        route = attempts.route(attempts.router_for(size), size)
-        if route is None or best is None:
-            return route is not None
-        score, doubt = attempts.score(best), DOUBT * max(1 - attempts.tiles_tried / DOUBTFUL_TILES, 0)
-        correction = min(score / attempts.hope(attempts.router_for(best.goal), best.goal), 1)
+        score, router = attempts.score(best), attempts.router_for(best.goal)
+        correction = min(score / attempts.hope(router, best.goal), 1)
+        if score > attempts.hope(router, self.top) * SLOWED:
+            router = attempts.router_for(size)
+        if (route := attempts.route(router, size)) is None:
+            return False
+        doubt = DOUBT * max(1 - attempts.tiles_tried / DOUBTFUL_TILES, 0)
         unreported = (score - _reported(best)) / max(best.script.steps, 1) * route.tiles()
         return route.cycles * correction - unreported < _reported(best) * (1 + doubt)
 
