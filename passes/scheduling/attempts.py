@@ -13,6 +13,7 @@ from rabbet.dialects.boxes import round_up
 from rabbet.dialects.cascade.plan import Memory, Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
+from rabbet.passes.scheduling.cascades import fuses_with_next
 from rabbet.passes.scheduling.cuts import Cuts
 from rabbet.passes.scheduling.graph import ROWS, Graph
 from rabbet.passes.scheduling.plans import joined_in_place, plans_of
@@ -176,10 +177,19 @@ class Attempts:
             loader = min(
                 near.start + np.flatnonzero(staged[near]), default=last
             )  # later layers hide its loads
+            if effort > Effort.LAYERS and self._could_hide(last):
+                wanted, loader = effort, min(loader, last - 1)
             endings.append(self._segments.ending(last, wanted, roomy // 2, int(loader)))
         lives = ((root, slice(t.producer, t.last_use + 1)) for root, t in enumerate(graph.tensors))
         cramped = {root for root, life in lives if effort > Effort.LAYERS and crowded[life].any()}
         return Router(self._cuts, endings, cramped)
+
+    def _could_hide(self, layer: int) -> bool:
+        """Whether a layer, fused with the one before, could run while that one waits for its weights."""
+        prices, before = self.prices, layer - 1
+        on_npu = layer > 0 and prices.models[before] and prices.models[layer]
+        fuses = bool(on_npu) and fuses_with_next(self.graph, before)
+        return fuses and prices.slices(before).total > prices.whole_spare(before)
 
     def _find_route(self, router: Router, size: int, bias: Bias) -> Route | None:
         return router.fastest(np.full(len(self._footprints), float(size)), bias)
