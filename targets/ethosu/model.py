@@ -36,7 +36,7 @@ from rabbet.targets.model import Blob, Prices, Storages, Work
 
 COMMAND_BYTES = 104
 """About what it takes to set the registers for a kernel, after one of another layer."""
-BUS_WORTH = 0.05
+BUS_WORTH = 0.01
 """Of a cycle on any bus, beside a cycle of the kernel's own: transfers could have used it."""
 _WITHOUT_AND_WITH = np.array([False, True])
 
