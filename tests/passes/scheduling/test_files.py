@@ -49,11 +49,26 @@ def test_any_nest_of_loops_is_exact(compiled, tmp_path, seed):
             "tile": [1, *rng.integers(1, 7, 2).tolist(), 16 if fused else int(rng.choice([16, 32, 48]))],
             "layout": "nhwc" if index == HEAD else str(rng.choice(["nhwc", "nhcwb16"])),
             "weights": str(rng.choice(["stream", "copy", "resident"])),
+            "ahead": seed % 3 == 0,
             "loops": outer + [CHANNELS] * bool(fused),
         }
     inputs = random_inputs(MODEL)
     program = Program(edited(compiled, tmp_path, changes).data)
     np.testing.assert_array_equal(program.run(inputs)[0], run_reference(MODEL, inputs)[0])
+
+
+def test_a_producer_that_runs_ahead_has_no_short_tile(compiled, tmp_path):
+    def heights(ahead):
+        changes = {
+            EXPAND: {"tile": [1, 4, 12, 48], "loops": [ROWS], "ahead": ahead},
+            FILTER: {"tile": [1, 4, 12, 48], "loops": [ROWS]},
+        }
+        (partition,) = Program(edited(compiled, tmp_path, changes).data).partitions
+        shapes = (getattr(entry.instruction, "shape", None) for entry in partition.instructions)
+        return [shape[0] for shape in shapes if shape and shape[2] == 48]
+
+    assert sorted(heights(ahead=False)) == [1, 3, 4, 4, 4, 4, 4]
+    assert heights(ahead=True) == [4] * 6
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,18 @@ def test_a_larger_budget_is_not_slower(target):
     assert_exact(compiled[3], model)
 
 
+def test_the_least_sram_as_reported_is_a_budget_that_works():
+    model = chain(2, size=7, channels=3)
+    least = rabbet.compile(model, U55, optimize="memory").sram
+    assert least % 16
+    assert rabbet.compile(model, U55, sram=least).sram <= least
+
+
+def test_tensors_stay_out_of_dram_where_that_is_as_fast():
+    compiled = rabbet.compile(chain(3, size=64), "ethos-u65-256", sram=96 * 1024)
+    assert compiled.arena <= 2 * 64 * 64 * 32
+
+
 def test_a_refusal_names_a_budget_that_works():
     model = bottlenecks(16, 1)
     with pytest.raises(rabbet.RabbetError, match="These tensors make the peak") as refusal:
