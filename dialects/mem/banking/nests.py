@@ -25,6 +25,8 @@ from rabbet.dialects.mem.banking.scopes import Scope, Span
 from rabbet.dialects.mem.banking.syntax import Access
 
 MOST_CUTS = 200
+MOST_PIECES = 2048
+"""Of one nest, in which the cuts of its loops multiply."""
 MOST_COMBINATIONS = 512
 """Of the moments that unsynchronised lanes can each be in."""
 
@@ -147,6 +149,11 @@ class _Reader:
         op, start = self.counters[error.counter]
         if start is not None:
             self.pieces[op].cuts.add(start + error.at)
+            nest = {self.counters[name].loop for name in scope.loops if name in self.counters}
+            if math.prod(len(self.pieces[loop].cuts) + 1 for loop in nest) > MOST_PIECES:
+                raise VerifyException(
+                    f"{complaint}, and its loops fall into more than {MOST_PIECES:,} pieces"
+                )
             raise _Cut(complaint)
 
     def _block(self, block: Block, scope: Scope) -> _Moments:

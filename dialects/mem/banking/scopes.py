@@ -18,6 +18,8 @@ from rabbet.dialects.mem.banking.syntax import Applied, applied, bits_of, bounds
 
 MOST_STEPS_PARTED = 8
 """A condition on several counters is followed if all but one of them take at most this many values."""
+LONGEST_DIAGONAL = 44
+"""Each step along it cuts two loops, so a longer one would end in too many pieces, and only after minutes."""
 
 _KINDS = {
     "arith.addi": AffineBinaryOpKind.Add,
@@ -133,7 +135,18 @@ class Scope:
         if least == greatest:
             return (dividend - rest) // divisor + Linear(least)
         periods = {name: size // math.gcd(size, move) for name, move in rest.coefficients.items()}
-        raise NeedsPieces(complaint, *self._crossing(rest - Linear((least + 1) * size)), periods)
+        excess = rest - Linear((least + 1) * size)
+        if self._diagonal(excess) > LONGEST_DIAGONAL:
+            raise NotAffine(f"{complaint}, which wraps at more than {LONGEST_DIAGONAL} places in two loops")
+        raise NeedsPieces(complaint, *self._crossing(excess), periods)
+
+    def _diagonal(self, value: Linear) -> int:
+        """At how many counts of each of its two longest loops a value changes sign."""
+        longest = sorted(value.coefficients, key=lambda name: self.loops[name].trips)[-2:]
+        moves = {name: value.coefficients[name] for name in longest}
+        least, greatest = self.extremes(Linear(value.constant, moves))
+        travel = min(abs(move) * (self.loops[name].trips - 1) for name, move in moves.items())
+        return min(travel, -least, greatest + 1) // max(map(abs, moves.values())) if len(moves) > 1 else 0
 
     def _holds(self, condition: SSAValue) -> bool:
         op = condition.owner

@@ -160,6 +160,36 @@ func.func @main(%m: !m) {
 
 // -----
 
+// CHECK: by 251, which wraps at more than 44 places in two loops
+!m = memref<251xi8>
+!t = !mem.banked<!m, <copies = [<kind = xor, masks = [1]>]>>
+func.func @main(%m: !m) {
+  %banks = mem.bank %m : !m to !t
+  affine.for %i = 0 to 200 {
+    affine.for %j = 0 to 200 { %a = affine.load %m[(%i + %j) mod 251] : !m }
+  }
+  func.return
+}
+
+// -----
+
+// CHECK: and its loops fall into more than 2,048 pieces
+!m = memref<14x14x14xi8>
+!t = !mem.banked<!m, <copies = [<kind = xor, masks = [1]>]>>
+func.func @main(%m: !m) {
+  %banks = mem.bank %m : !m to !t
+  affine.for %i = 0 to 14 {
+    affine.for %j = 0 to 14 {
+      affine.for %k = 0 to 14 {
+        %a = affine.load %m[(%i * 13) mod 14, (%j * 13) mod 14, (%k * 13) mod 14] : !m
+      }
+    }
+  }
+  func.return
+}
+
+// -----
+
 // CHECK: can be in more than 512 combinations of their inner loops and groups
 !m = memref<8xi8>
 !t = !mem.banked<!m, <copies = [<kind = xor, masks = [1]>]>>
