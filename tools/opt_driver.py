@@ -7,6 +7,7 @@ import inspect
 import sys
 from codecs import BOM_UTF8
 from dataclasses import replace
+from functools import partial
 from io import BytesIO, StringIO
 from pathlib import Path
 from typing import IO
@@ -24,6 +25,7 @@ from rabbet.frontend.mlir_parser import IrParser
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
 from rabbet.passes.pipeline_text import checked_pipeline
 from rabbet.passes.preparation.recipes import import_model
+from rabbet.tools.options.parser import refuse_usage
 from rabbet.tools.output.files import clash, write_whole
 from rabbet.tools.universe import all_passes
 
@@ -44,6 +46,7 @@ class RabbetOpt(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
+        arg_parser.error = partial(refuse_usage, arg_parser)  # type: ignore[method-assign]
         for action in arg_parser._actions:
             if action.dest == "passes":  # xDSL's help names every one of its own
                 action.help = "Passes, with commas between: those of --list-passes, or xDSL's"

@@ -108,6 +108,8 @@ def test_a_misspelt_word_in_a_file(run, texts, suffix, right, wrong):
         (f"{COMPILE}:Sram_Onyl", "Sram_Only"),
         ("m.tflite --optimse Size", "--optimise"),
         ("opt m.tflite -p 'canonicalize-npu, form-layer'", "form-layers"),
+        ("opt m.tflite --exceute", "--execute"),
+        ("opt m.tflite -f tflit", "tflite"),
         ("opt m.tflite -p attach-target{traget=host}", "target"),
         ("opt m.tflite -p retype-ends{input=flaot32}", "float32"),
         (f"bank {shlex.quote(str(EXAMPLES))}/banking/kernels.json --only lenet_weight", "lenet_weights"),

@@ -15,12 +15,16 @@ class Parser(argparse.ArgumentParser):
     """Those that another parser has taken from the same command line."""
 
     def error(self, message: str) -> NoReturn:
-        meant = None
-        if found := re.match(r"unrecognized arguments:.*? (--[^ =]+)", message):
-            meant = nearest(found[1], [*_options(self), *self.other_options], 0.75)
-        elif found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
-            meant = nearest(found[1], found[2].replace("'", "").split(", "))
-        super().error(f"{message}; did you mean {meant}?" if meant else message)
+        refuse_usage(self, message, self.other_options)
+
+
+def refuse_usage(parser: argparse.ArgumentParser, message: str, others: Sequence[str] = ()) -> NoReturn:
+    meant = None
+    if found := re.match(r"unrecognized arguments:.*? (--[^ =]+)", message):
+        meant = nearest(found[1], [*_options(parser), *others], 0.75)
+    elif found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+        meant = nearest(found[1], found[2].replace("'", "").split(", "))
+    argparse.ArgumentParser.error(parser, f"{message}; did you mean {meant}?" if meant else message)
 
 
 def _options(parser: argparse.ArgumentParser) -> Iterator[str]:
