@@ -15,7 +15,7 @@ from rabbet.sim.traces.files import encode_trace
 from rabbet.sim.traces.hpu.analysis import HpuAnalysis
 from rabbet.sim.traces.model import Table, Trace
 from rabbet.tools.output.files import clash, write_whole
-from rabbet.tools.output.text import aligned, as_csv, printable, shortened
+from rabbet.tools.output.text import JSON_FORMAT, aligned, as_csv, printable, shortened
 
 _USUAL_ROWS = 12
 _LONGEST_NAME = 48
@@ -95,7 +95,7 @@ def _as_json(tables: dict[str, Table]) -> str:
         b'"%s": [\n  %s\n]' % (name.encode(), b",\n  ".join(map(msgspec.json.encode, table)))
         for name, table in tables.items()
     )
-    return (b"{%s}\n" % b",\n".join(bodies)).decode()
+    return (b'{"format": %d,\n%s}\n' % (JSON_FORMAT, b",\n".join(bodies))).decode()
 
 
 def _as_csv(table: Table) -> str:

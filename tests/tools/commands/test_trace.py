@@ -45,7 +45,7 @@ def test_the_map_beside_a_build_names_its_layers(command):
     _, out, _ = command("trace speed.json --json")
     tables = json.loads(out)
     assert {row["layer"] for row in tables["layers"]} == set(NAMES)
-    assert tables == rabbet.trace_tables("speed.json")
+    assert tables == {"format": 1} | rabbet.trace_tables("speed.json")
     assert (
         tables["summary"][0]["cycles"]
         == json.loads(command("run speed.tflite --json")[1])["estimate"]["cycles"]
@@ -81,7 +81,7 @@ def test_two_traces_side_by_side(command):
     tables = json.loads(command("trace speed.json memory.json --json")[1])
     change = rabbet.read_trace("memory.json").cycles - rabbet.read_trace("speed.json").cycles
     assert tables["summary"][0]["change"] == sum(row["change"] for row in tables["layers"]) == change > 0
-    assert tables == rabbet.compare_traces("speed.json", "memory.json")
+    assert tables == {"format": 1} | rabbet.compare_traces("speed.json", "memory.json")
     assert "before" in command("trace hardware.json speed.json")[1]
 
 
