@@ -20,7 +20,6 @@ import traceback
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -55,12 +54,15 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
     (path := folder / f"mutant{mutant.suffix}").write_bytes(mutant.data)
     try:
         if mutant.target is None:
-            with suppress(MemoryError):  # as for any model that is too large to simulate
-                rabbet.run(path)
+            rabbet.run(path)
             return Outcome("Not compared", "it ran")
         compiled = rabbet.compile(path, mutant.target)
         files = {} if compiled.data else compiled.c_files()
     except rabbet.RabbetError as error:
+        if isinstance(
+            error.__cause__, MemoryError
+        ):  # a model may be too large to simulate, but not to compile
+            return Outcome("Crashed" if mutant.target else "Not compared", str(error))
         return Outcome("Refused", str(error))
     if files:
         write_folder(folder / "c", files)
@@ -71,6 +73,8 @@ def judge(mutant: Mutant, folder: Path) -> Outcome:
     except MemoryError:
         return Outcome("Not compared", "out of memory")
     except rabbet.RabbetError as error:
+        if isinstance(error.__cause__, MemoryError):
+            return Outcome("Not compared", str(error))
         # Commands are like assembly: they can be well formed, and yet read what nothing wrote.
         if mutant.suffix == ".mlir" and b"ethosu." in mutant.data:
             return Outcome("Refused", str(error))

@@ -41,12 +41,14 @@ class TooLarge(RabbetError):
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """Brings what the file system and xDSL's verifiers refuse into the family. Also a decorator."""
+    """Brings what the operating system and xDSL's verifiers refuse into the family. Also a decorator."""
     try:
         yield
     except OSError as error:
         location = str(error.filename) if error.filename else None
         raise RabbetError(error.strerror or str(error), location=location) from error
+    except MemoryError as error:
+        raise RabbetError("out of memory") from error
     except RabbetError:
         raise
     except DiagnosticException as error:

@@ -18,6 +18,7 @@ from xdsl.ir import BlockArgument, Operation
 from xdsl.printer import Printer
 
 from rabbet.api.loading import Loaded, Model, ModelOptions, TargetChoice, load
+from rabbet.api.sizes import Size, budget
 from rabbet.dialects.cascade.ops import LayerOp
 from rabbet.dialects.cascade.plan import SRAM_ATTRIBUTE, Memory
 from rabbet.dialects.ethosu.decoding import decode_stream
@@ -163,8 +164,8 @@ def compile(
     model: Model,
     target: TargetChoice = None,
     *,
-    sram: int | None = None,
-    l2: int | None = None,
+    sram: Size | None = None,
+    l2: Size | None = None,
     optimize: Literal["speed", "memory"] = "speed",
     max_cycles: int | None = None,
     schedule: str | PathLike[str] | None = None,
@@ -176,7 +177,7 @@ def compile(
     Raises `RabbetError` if the model is refused.
     """
     loaded = load(model, target, sram, **options)
-    attach(loaded.module, target_of(loaded.module).with_cluster_budgets(l2))
+    attach(loaded.module, target_of(loaded.module).with_cluster_budgets(budget(l2)))
     kind = NpuToEthosu
     if not (chip := target_of(loaded.module)).accelerator:
         from rabbet.lowering.npu_to_c import NpuToC as kind

@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
 from rabbet.api.pipelines import ready_to_schedule
+from rabbet.api.sizes import Size
 from rabbet.errors import refusing
 from rabbet.passes.cascade.choose_schedule import ChooseSchedule
 from rabbet.targets.description import target_of
@@ -28,7 +29,7 @@ def estimate(
     model: Model,
     target: TargetChoice = None,
     *,
-    sram: int | None = None,
+    sram: Size | None = None,
     optimize: Literal["speed", "memory"] = "speed",
     max_cycles: int | None = None,
     allow_approximate: bool = False,

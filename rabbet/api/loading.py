@@ -8,10 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict, Unpack, runtime_checkable
 
+import numpy as np
 from msgspec import ValidationError
 from msgspec.structs import replace
 from xdsl.dialects.builtin import ModuleOp
 
+from rabbet.api.sizes import Size, budget
 from rabbet.dialects.mem.ops import OutputOp
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
@@ -49,12 +51,12 @@ class ModelOptions(TypedDict, total=False):
     """By name, or that of the only input."""
     cut: str | Sequence[str]
     nhwc: bool
-    input_type: EndType | None
-    output_type: EndType | None
+    input_type: EndType | type[np.generic] | np.dtype[np.generic] | None
+    output_type: EndType | type[np.generic] | np.dtype[np.generic] | None
     state: Mapping[str, str]
 
 
-_OTHER_OPTIONS = "sram", "optimize", "max_cycles", "schedule", "allow_approximate"
+_OTHER_OPTIONS = "sram", "l2", "optimize", "max_cycles", "schedule", "allow_approximate"
 
 
 class Loaded(NamedTuple):
@@ -63,7 +65,7 @@ class Loaded(NamedTuple):
     """What calibration cost each layer."""
 
 
-def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack[ModelOptions]) -> Loaded:
+def load(model: Model, target: TargetChoice, sram: Size | None, **options: Unpack[ModelOptions]) -> Loaded:
     chosen = target if target is None or isinstance(target, Target) else load_target(str(target))
     model = model.SerializeToString() if isinstance(model, OnnxModel) else model
     source = model if isinstance(model, bytes | ModuleOp) else Path(model)
@@ -78,7 +80,7 @@ def load(model: Model, target: TargetChoice, sram: int | None, **options: Unpack
         chosen = own
     if chosen is None:
         raise RabbetError("the model needs a --target; `rabbet targets` lists them")
-    attach(loaded.module, chosen, sram)
+    attach(loaded.module, chosen, budget(sram))
     return loaded
 
 
@@ -94,6 +96,9 @@ def _recipe(options: ModelOptions) -> Recipe:
         "cut": [cut] if isinstance(cut, str) else cut,
         "state": list(options.get("state", {}).items()),
     }
+    for end in ("input_type", "output_type"):
+        if isinstance(kind := fields.get(end), type | np.dtype):
+            fields[end] = np.dtype(kind).name
     try:
         return convert(fields, Recipe)
     except ValidationError as error:

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from rabbet.api.compiling import compile
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
 from rabbet.api.pipelines import ready_to_schedule
+from rabbet.api.sizes import Size
 from rabbet.errors import refusing
 from rabbet.passes.scheduling.files import Schedule
 from rabbet.passes.scheduling.graph import Graph
@@ -46,7 +47,7 @@ def pareto(
     model: Model,
     target: TargetChoice = None,
     *,
-    sram: int | None = None,
+    sram: Size | None = None,
     allow_approximate: bool = False,
     **options: Unpack[ModelOptions],
 ) -> list[Point]:

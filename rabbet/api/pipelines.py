@@ -12,6 +12,7 @@ from xdsl.universe import Universe
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
+from rabbet.api.sizes import Size
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, refusing
 from rabbet.lowering.npu_to_ethosu import NpuToEthosu
@@ -28,7 +29,7 @@ def transform(
     target: TargetChoice = None,
     *,
     passes: str | Sequence[ModulePass] = (),
-    sram: int | None = None,
+    sram: Size | None = None,
     **options: Unpack[ModelOptions],
 ) -> ModuleOp:
     """New, verified IR after some passes: objects, or a pipeline as `rabbet-opt -p` takes it."""

@@ -9,6 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.func import ReturnOp
 
 from rabbet.api.loading import Model, ModelOptions, TargetChoice, load
+from rabbet.api.sizes import Size
 from rabbet.dialects.npu.base import NpuOp
 from rabbet.dialects.npu.signature import functions
 from rabbet.errors import RabbetError, refusing
@@ -29,7 +30,7 @@ class Sketch:
 
 @refusing()
 def sketch(
-    model: Model, target: TargetChoice = None, *, sram: int | None = None, **options: Unpack[ModelOptions]
+    model: Model, target: TargetChoice = None, *, sram: Size | None = None, **options: Unpack[ModelOptions]
 ) -> Sketch:
     """Figures for an Ethos-U from the model's shapes, without a search. A float model needs no samples."""
     module = load(model, target, sram, **options).module

@@ -27,11 +27,13 @@ def read_trace(path: str | PathLike[str], clock_mhz: float | None = None) -> Tra
     return Trace(replace(trace.setup, clock_mhz=clock_mhz), trace.steps) if clock_mhz else trace
 
 
+@refusing()
 def trace_tables(trace: Source, names: Sequence[str] = ()) -> dict[str, Table]:
     """The named tables. By default all but the two that list every instruction and every event."""
     return {name: table() for name, table in choose(analysis_of(trace), names).items()}
 
 
+@refusing()
 def compare_traces(before: Source, after: Source, names: Sequence[str] = ()) -> dict[str, Table]:
     """The named tables of both traces side by side, by default all."""
     comparison = Comparison(analysis_of(before), analysis_of(after))

@@ -139,6 +139,33 @@ def test_options_take_what_python_programs_have():
         rabbet.compile(model, TARGET, precision="int4")
 
 
+@pytest.mark.parametrize("function", [rabbet.compile, rabbet.transform, rabbet.sketch])
+def test_a_budget_may_be_written_as_for_the_command(function):
+    options = {"passes": "canonicalize-npu"} if function is rabbet.transform else {}
+    as_text, as_bytes = (function(chain(1, 6), TARGET, sram=size, **options) for size in ("1.5K", 1536))
+    assert str(as_text) == str(as_bytes)
+    with pytest.raises(rabbet.RabbetError, match="'1.5Q' is not a size"):  # noqa: RUF043
+        function(chain(1, 6), TARGET, sram="1.5Q", **options)
+
+
+def test_both_budgets_of_a_cluster_may_be_text():
+    target = rabbet.compile(chain(1, 6), "gap9", sram="16K", l2="0.5M").target
+    assert (target.sram, target.cluster.l2) == (16384, 524288)
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.dtype("uint8")])
+def test_an_end_may_have_a_type_of_numpy(kind):
+    compiled = rabbet.compile(chain(1, 6), TARGET, input_type=kind, output_type=kind)
+    assert compiled.data == rabbet.compile(chain(1, 6), TARGET, input_type="uint8", output_type="uint8").data
+    assert rabbet.run(compiled).outputs[0].dtype == np.uint8
+
+
+def test_a_lack_of_memory_is_in_the_family(monkeypatch):
+    monkeypatch.setattr("rabbet.sim.program.Program.run", lambda *_: np.empty(2**60, np.int8))
+    with pytest.raises(rabbet.RabbetError, match="out of memory"):
+        rabbet.run(rabbet.compile(chain(1, 6), TARGET))
+
+
 def test_state_carries_over_in_lowered_ir():
     net = Net()
     model = net.finish(net.lstm(net.input((1, 1, 4)), 4))
