@@ -19,21 +19,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from rabbet.dialects.npu.arithmetic import along_axis
-from rabbet.dialects.npu.base import ArithmeticOp as ArithmeticOp
 from rabbet.dialects.npu.base import ConstOp, NpuOp, known_codes
-from rabbet.dialects.npu.base import OutputAttr as OutputAttr
 from rabbet.dialects.npu.types import Array, element_of, quantization_of, shape_of, tensor_type
-from rabbet.dialects.npu.types import quantized as quantized
-from rabbet.dialects.npu.weighted import DepthwiseOp as DepthwiseOp
 from rabbet.dialects.npu.weighted import WeightedOp
 from rabbet.errors import RabbetError
 from rabbet.passes.applied import note_applied
 from rabbet.passes.levels import tensor_functions
 from rabbet.passes.npu.channels import choose_constants, choose_factors, replace_constant
-from rabbet.passes.npu.flow import carried_operands as carried_operands
 from rabbet.passes.npu.prune_channels.lanes import kept_channels
 from rabbet.passes.npu.prune_channels.needs import Folded, Needs
-from rabbet.passes.npu.rebuilding import emit as emit
 
 MOST_CHANNELS = 2**20
 """The analysis takes some hundred bytes for each, so it leaves wider models alone."""
