@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -33,6 +33,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def unknown(what: str, word: str, known: Iterable[str]) -> str:
     return f"there is no {what} {word!r}{suggestion(word, known)}"
+
+
+def require_known(keywords: Iterable[str], known: Collection[str], elsewhere: Collection[str] = ()) -> None:
+    """For `**keywords`. Those known `elsewhere` are parameters of this function, or of its relatives."""
+    for word in keywords:
+        if word not in known:
+            hint = "" if word in elsewhere else suggestion(word, [*known, *elsewhere])
+            raise TypeError(f"unexpected option {word!r}{hint}")
 
 
 def convert(data: Any, kind: type[T], strict: bool = True) -> T:

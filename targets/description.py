@@ -179,7 +179,7 @@ class Target(Record, frozen=True, kw_only=True):
         room = cluster.l1_bytes - cluster.stacks(self.cpu.cores, self.cpu.stack_bytes).total
         if room <= 0:
             raise RabbetError(f"the stacks of {self.name} leave nothing of its L1; lower its stack_bytes")
-        changed = msgspec.structs.replace(cluster, l2=index(l2 or cluster.l2))
+        changed = msgspec.structs.replace(cluster, l2=cluster.l2 if l2 is None else index(l2))
         return msgspec.structs.replace(self, sram=min(self.sram or room, room), cluster=changed)
 
     def device_name(self, memory: Memory) -> str:

@@ -9,7 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, TooSlow
 from rabbet.passes.levels import tensor_functions
 from rabbet.passes.scheduling.graph import Graph
 from rabbet.passes.scheduling.search import Search
@@ -35,10 +35,12 @@ class ChooseSchedule(ModulePass):
     def choose(self, graph: Graph, target: Target) -> Trial:
         if self.optimize not in ("speed", "memory"):
             raise RabbetError(f"optimize is speed or memory, not {self.optimize!r}")
-        search = Search(graph, target)
+        search, limit = Search(graph, target), math.inf if self.max_cycles is None else self.max_cycles
         if self.optimize == "speed":
-            return search.fastest()
-        trial = search.smallest(self.max_cycles or math.inf)
+            if (trial := search.fastest()).cycles > limit:
+                raise TooSlow(limit, trial.cycles)
+            return trial
+        trial = search.smallest(limit)
         if target.sram and trial.placement.size > target.sram:
             subject = f"at {self.max_cycles:,} cycles, the model" if self.max_cycles else "the model"
             raise trial.too_large(subject)

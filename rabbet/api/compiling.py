@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import StringIO
-from os import PathLike
+from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from xdsl.context import Context
@@ -168,7 +169,7 @@ def compile(
     l2: Size | None = None,
     optimize: Literal["speed", "memory"] = "speed",
     max_cycles: int | None = None,
-    schedule: str | PathLike[str] | None = None,
+    schedule: Schedule | str | PathLike[str] | None = None,
     allow_approximate: bool = False,
     **options: Unpack[ModelOptions],
 ) -> Compiled:
@@ -182,19 +183,35 @@ def compile(
     if not (chip := target_of(loaded.module)).accelerator:
         from rabbet.lowering.npu_to_c import NpuToC as kind
 
-        if max_cycles:
+        if max_cycles is not None:
             raise RabbetError(
                 f"cycles are estimated only for an Ethos-U, so {chip.name} takes no limit on them"
             )
-    pipeline = kind(None, None, optimize, max_cycles, str(schedule) if schedule else None, allow_approximate)
     advice = _float_end(loaded.module)
     try:
-        compiled = _run_within(max_cycles, pipeline, loaded) if max_cycles else _run(pipeline, loaded)
+        with _as_file(schedule) as file:
+            pipeline = kind(None, None, optimize, max_cycles, file, allow_approximate)
+            compiled = (
+                _run(pipeline, loaded) if max_cycles is None else _run_within(max_cycles, pipeline, loaded)
+            )
     except TooLarge as error:
         raise TooLarge(error.message + advice, error.least) from None
     if compiled.target.sram and compiled.sram > compiled.target.sram:
         raise RabbetError(f"the IR is allocated already, and takes {compiled.sram:,} bytes of SRAM")
     return compiled
+
+
+@contextmanager
+def _as_file(schedule: Schedule | str | PathLike[str] | None) -> Iterator[str | None]:
+    """The options of a pass are text, so a schedule reaches it as a file."""
+    if not isinstance(schedule, Schedule):
+        yield fspath(schedule) if schedule else None
+        return
+    from tempfile import TemporaryDirectory  # slow to import
+
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "schedule.json")).write_bytes(schedule.to_json())
+        yield str(path)
 
 
 def _float_end(module: ModuleOp) -> str:

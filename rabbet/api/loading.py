@@ -18,7 +18,7 @@ from rabbet.dialects.mem.ops import OutputOp
 from rabbet.dialects.mem.target import TargetAttr
 from rabbet.dialects.npu.recipe import EndType, Precision, Recipe
 from rabbet.dialects.npu.signature import functions
-from rabbet.dialects.spelling import convert, suggestion
+from rabbet.dialects.spelling import convert, require_known
 from rabbet.errors import RabbetError
 from rabbet.frontend.files import read_file
 from rabbet.passes.preparation.recipes import replay
@@ -85,10 +85,7 @@ def load(model: Model, target: TargetChoice, sram: Size | None, **options: Unpac
 
 
 def _recipe(options: ModelOptions) -> Recipe:
-    if unknown := options.keys() - (known := ModelOptions.__annotations__).keys():
-        raise TypeError(
-            f"unexpected option {min(unknown)!r}{suggestion(min(unknown), [*known, *_OTHER_OPTIONS])}"
-        )
+    require_known(options, ModelOptions.__annotations__, _OTHER_OPTIONS)
     shapes, cut = options.get("input_shapes", {}), options.get("cut", ())
     named = shapes if isinstance(shapes, Mapping) else {"": shapes}
     fields = {name: value for name, value in options.items() if name in Recipe.__struct_fields__} | {

@@ -166,6 +166,30 @@ def test_a_lack_of_memory_is_in_the_family(monkeypatch):
         rabbet.run(rabbet.compile(chain(1, 6), TARGET))
 
 
+def test_a_point_of_the_front_compiles_from_its_schedule():
+    smallest, *_, fastest = rabbet.pareto(model := chain(2, 6), TARGET)
+    for point in (smallest, fastest):
+        compiled = rabbet.compile(model, TARGET, schedule=point.schedule)
+        assert (compiled.sram, compiled.cycles) == (point.sram, point.cycles)
+
+
+@pytest.mark.parametrize("function", [rabbet.compile, rabbet.estimate])
+@pytest.mark.parametrize("optimize", ["speed", "memory"])
+def test_zero_cycles_is_a_limit(function, optimize):
+    with pytest.raises(rabbet.TooSlow):
+        function(chain(1, 6), TARGET, max_cycles=0, optimize=optimize)
+
+
+def test_zero_bytes_of_l2_is_a_budget():
+    with pytest.raises(rabbet.RabbetError, match="l2"):
+        rabbet.compile(chain(1, 6), "gap9", l2=0)
+
+
+def test_an_option_of_another_function_is_not_called_misspelt():
+    with pytest.raises(TypeError, match=r"unexpected option 'optimize'$"):
+        rabbet.pareto(chain(1, 6), TARGET, optimize="speed")
+
+
 def test_state_carries_over_in_lowered_ir():
     net = Net()
     model = net.finish(net.lstm(net.input((1, 1, 4)), 4))

@@ -127,6 +127,7 @@ def test_a_misspelt_word_in_a_command(run, line, meant):
         (lambda: rabbet.compile(MODEL, NPU, input_type="flaot32"), "float32"),
         (lambda: rabbet.compile(MODEL, NPU, callibrate="x.npz"), "calibrate"),
         (lambda: rabbet.compile(MODEL, "gap9").c_files(power_measurment=True), "power_measurement"),
+        (lambda: rabbet.bank(EXAMPLES / "banking/kernels.json", max_bank=8), "max_banks"),
         (lambda: rabbet.transform(MODEL, NPU, passes="alocate"), "allocate"),
         (lambda: rabbet.disassemble(rabbet.compile(MODEL, NPU).data, level="regsters"), "registers"),
     ],

@@ -17,6 +17,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from rabbet.dialects.registry import load_dialect
+from rabbet.dialects.spelling import require_known
 from rabbet.errors import RabbetError, refusing
 from rabbet.frontend.banking_json import parse_problems
 from rabbet.frontend.files import read_text
@@ -103,6 +104,7 @@ def bank(
     `options` are the fields of `Options`. `only` picks memories by name. For JSON, `word_bits` sets
     the width of a word, and `verify` names a file of witnesses to prove in place of searching.
     """
+    require_known(options, Options.__annotations__, ("only", "word_bits", "verify"))
     chosen, only = Options(**options), [only] if isinstance(only, str) else only
     loaded = _load(source)
     if isinstance(loaded, str):
