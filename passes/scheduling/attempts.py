@@ -10,18 +10,17 @@ from functools import cache, cached_property
 import numpy as np
 
 from rabbet.dialects.boxes import round_up
-from rabbet.dialects.cascade.plan import Memory, Plan
+from rabbet.dialects.cascade.plan import Plan
 from rabbet.dialects.mem.buffers import ALIGNMENT
 from rabbet.dialects.npu.types import Array
-from rabbet.passes.scheduling.cascades import fuses_with_next
-from rabbet.passes.scheduling.cuts import Cuts
+from rabbet.passes.scheduling.efforts import Efforts
 from rabbet.passes.scheduling.graph import ROWS, Graph
 from rabbet.passes.scheduling.plans import joined_in_place, plans_of
 from rabbet.passes.scheduling.policies import Effort
 from rabbet.passes.scheduling.prices import PriceList
 from rabbet.passes.scheduling.routes import UNBIASED, Bias, Route, Router
 from rabbet.passes.scheduling.script import Script
-from rabbet.passes.scheduling.segments import Segments, footprints
+from rabbet.passes.scheduling.segments import Segments
 from rabbet.passes.scheduling.trial import Trial
 from rabbet.targets.description import Target
 
@@ -36,8 +35,6 @@ TILE_BYTES = 150
 """About what a tile adds to the program."""
 SIZE_WORTH = 0.05
 """A program twice as large must be faster by this share."""
-OPENING = 4
-"""Nothing hides the first weights. Where that matters, this many layers may cascade even in ample room."""
 ROOMY_ROWS = 16
 """A fast memory that holds this many of the widest rows has little use for strips of columns."""
 
@@ -52,14 +49,11 @@ class Attempts:
         self._weights = sum(prices.slices(layer).total for layer in layers)
         cycles = sum(prices.whole_cycles(layer) for layer in layers)
         self.tile_price = SIZE_WORTH * cycles * TILE_BYTES / self.program_bytes(len(layers))
-        first = sum(prices.slices(layer).total for layer in layers[:OPENING])
-        waits = first / target.device(Memory.CONSTANTS).bytes_per_cycle > (NEAR_EQUAL - 1) * cycles
-        self._opening = OPENING * waits
-        self._segments, self._cuts = Segments(prices, self.tile_price), Cuts(prices)
-        self._footprints = footprints(prices)
-        self.ample = aligned(self._footprints.max(initial=0) * 1.25 + self._weights * 1.1 + 1024)
+        self._segments = Segments(prices, self.tile_price)
+        efforts = Efforts(self._segments, negligible_cycles=(NEAR_EQUAL - 1) * cycles)
+        self.ample = aligned(efforts.footprints.max(initial=0) * 1.25 + self._weights * 1.1 + 1024)
         """More SRAM than any schedule has a use for."""
-        self._router, self._routes = cache(self._make_router), cache(self._find_route)
+        self._router, self._routes = cache(efforts.router), cache(self._find_route)
         self._script = cache(lambda plans: Script(prices, plans))
         self._trial = cache(lambda plans, goal: Trial(self._script(plans), goal))
         self.tried = set[Trial]()
@@ -98,7 +92,7 @@ class Attempts:
         return self._router(Effort.STRIPS, roomy) if is_slowed(router, 1.5) else router
 
     def plain_router(self) -> Router:
-        """It runs each layer whole, but for the `OPENING`."""
+        """It runs each layer whole, but perhaps for the first few."""
         return self._router(Effort.LAYERS, 0)
 
     def widest_router(self) -> Router:
@@ -133,7 +127,7 @@ class Attempts:
     def fit(self, router: Router, size: int, goal: int, bias: Bias = UNBIASED) -> Trial | None:
         """Tries the route for `size` bytes in `goal`. Where that overflows, the layers there get less."""
         progress.info("trying schedules for %s bytes", f"{goal:,}")
-        budgets: Array = np.full(len(self._footprints), float(size))
+        budgets: Array = np.full(len(self.graph.layers), float(size))
         route, best = self.route(router, size, bias), None
         for _ in range(REPAIRS):
             if route is None or (best and route.cycles >= self.score(best)):
@@ -160,39 +154,8 @@ class Attempts:
         self.tried.add(trial := self._trial(tuple(plans), goal))
         return trial
 
-    def _make_router(self, effort: Effort, roomy: int) -> Router:
-        """Layers are cascaded only near those whose tensors take over `roomy` bytes, or are staged.
-
-        No cascade crosses a cut at which half as much is live.
-        """
-        graph, crowded, endings = self.graph, self._footprints > roomy, []
-        ends = [any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers]
-        staged = np.array(ends, bool) & self.target.stages
-        for last in range(len(graph.layers)):
-            progress.info("weighing cascades: layer %d of %d", last + 1, len(graph.layers))
-            near = slice(max(last - 3, 0), last + 2)
-            wanted = effort if crowded[near].any() or staged[near].any() else Effort.LAYERS
-            if last < self._opening:
-                wanted = max(wanted, Effort.CASCADES)
-            loader = min(
-                near.start + np.flatnonzero(staged[near]), default=last
-            )  # later layers hide its loads
-            if effort > Effort.LAYERS and self._could_hide(last):
-                wanted, loader = effort, min(loader, last - 1)
-            endings.append(self._segments.ending(last, wanted, roomy // 2, int(loader)))
-        lives = ((root, slice(t.producer, t.last_use + 1)) for root, t in enumerate(graph.tensors))
-        cramped = {root for root, life in lives if effort > Effort.LAYERS and crowded[life].any()}
-        return Router(self._cuts, endings, cramped)
-
-    def _could_hide(self, layer: int) -> bool:
-        """Whether a layer, fused with the one before, could run while that one waits for its weights."""
-        prices, before = self.prices, layer - 1
-        on_npu = layer > 0 and prices.models[before] and prices.models[layer]
-        fuses = bool(on_npu) and fuses_with_next(self.graph, before)
-        return fuses and prices.slices(before).total > prices.whole_spare(before)
-
     def _find_route(self, router: Router, size: int, bias: Bias) -> Route | None:
-        return router.fastest(np.full(len(self._footprints), float(size)), bias)
+        return router.fastest(np.full(len(self.graph.layers), float(size)), bias)
 
 
 def aligned(size: float) -> int:

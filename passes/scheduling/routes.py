@@ -114,6 +114,16 @@ class _Start(NamedTuple):
     entry: Entry
 
 
+class _End(NamedTuple):
+    """And when it ends."""
+
+    cycles: Array
+    credit: Array
+    spilled: Array
+    free: Array
+    in_place: Array
+
+
 _NO_ROUTE = (np.inf, 0, 0, 0, *[0] * len(Entry._fields))
 
 
@@ -149,62 +159,62 @@ class Router:
         self, routes: list[list[Route]], ending: _Ending, budgets: list[float], bias: Bias
     ) -> Iterator[Route]:
         """The best routes up to the end of a layer, for each way to keep its result."""
-        last, options, worth = ending.segments[0].last, ending.options, self.target.arena_worth
+        last = ending.segments[0].last
         if not any(routes[segment.first] for segment in ending.segments):
             return
         root = self.graph.result(last).root
-        keepings = self.prices.keepings(root)[
-            : None if root in self._cramped or self.graph.tensors[root].shared else 1
-        ]
+        has_choice = root in self._cramped or self.graph.tensors[root].shared
         limits = [min(budgets[segment.first : last + 1]) for segment in ending.segments]
         start = self._starts(routes, ending, limits)
-        entry, room, base = start.entry, start.room - options.rings, start.cycles + options.cycles
-        base += options.tiles * bias.tiles
-        has_two_memories = self.target.budgeted != Memory.ARENA
-        lumps = (bias.lumps + HIDDEN_LUMPS * (self.target.transfers_in_flight > 1)) * options.lump
 
-        for kind, keeping in enumerate(keepings):
-            size, spilled = (0, 0) if self.graph.writes_state(last) else self.cuts.bytes(root, keeping)
-            in_place = (entry.in_place == kind) & (options.tiles == 1) & (not keeping.staged)
-            free = room - overlapped(entry.main, size, options.lag * ~in_place)
-            cycles, arena = base + self.cuts.surcharge(root, keeping), start.spilled
-            if has_two_memories:
-                together = overlapped(entry.spilled_main, spilled, options.lag)
-                arena = np.maximum(arena, entry.spilled_others + together)
-                cycles += (arena - start.spilled) * worth
-            if keeping.staged:
-                free, cycles = free - ending.store.room, cycles + ending.store.cycles
-            elif spilled:
-                cycles += entry.contention
-
-            early, surplus = options.early, ending.surplus
-            if has_two_memories:
-                diverted = entry.diverted + self.cuts.diverted(last, root, keeping)
-                cycles = cycles + np.maximum(diverted - options.spare, 0) / self.rate
-                surplus = surplus - np.minimum(diverted, options.spare)
-                early = np.maximum(early, -surplus)
-            usable = free - lumps
-            prefetched = np.minimum(np.maximum(usable, 0), start.credit)
-            late = np.maximum(early - prefetched, 0)
-            cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
-            credit = np.minimum(prefetched + late + surplus, usable - options.lasting)
-            credit = np.maximum(credit, 0)
-
-            for flat in sorted({int((cycles - credit * (w / self.rate)).argmin()) for w in CREDIT_WORTH}):
-                row, slot = best = divmod(flat, cycles.shape[1])
-                if cycles[best] < np.inf:
+        for kind, keeping in enumerate(self.prices.keepings(root)[: None if has_choice else 1]):
+            end = self._end(ending, start, kind, keeping, bias)
+            merits = (end.cycles - end.credit * (worth / self.rate) for worth in CREDIT_WORTH)
+            for flat in sorted({int(merit.argmin()) for merit in merits}):
+                row, slot = divmod(flat, end.cycles.shape[1])
+                cycles, credit, spilled, free, in_place = (table.item(flat) for table in end)
+                if cycles < np.inf:
                     index = int(ending.owners[row])
                     segment, option = ending.segments[index], row - ending.starts[index]
-                    before, used = (
-                        routes[segment.first][slot],
-                        limits[index] - free[best] + options.staging[row, 0],
-                    )
+                    before = routes[segment.first][slot]
+                    used = limits[index] - free + ending.options.staging.item(row)
                     staged = self.cuts.entry(segment, before.live).staged
-                    choice = Choice(segment, option, keeping, bool(in_place[best]), staged, used)
                     live = self.cuts.after(segment, before.live, keeping)
-                    yield Route(
-                        float(cycles[best]), float(credit[best]), live, float(arena[best]), before, choice
-                    )
+                    choice = Choice(segment, option, keeping, in_place, staged, used)
+                    yield Route(cycles, credit, live, spilled, before, choice)
+
+    def _end(self, ending: _Ending, start: _Start, kind: int, keeping: Keeping, bias: Bias) -> _End:
+        """When the result is kept in the way with the number `kind`."""
+        last, options, entry, target = ending.segments[0].last, ending.options, start.entry, self.target
+        root = self.graph.result(last).root
+        size, spilled = (0, 0) if self.graph.writes_state(last) else self.cuts.bytes(root, keeping)
+        in_place = (entry.in_place == kind) & (options.tiles == 1) & (not keeping.staged)
+        free = start.room - options.rings - overlapped(entry.main, size, options.lag * ~in_place)
+        cycles = start.cycles + (
+            options.cycles + options.tiles * bias.tiles + self.cuts.surcharge(root, keeping)
+        )
+        if keeping.staged:
+            free, cycles = free - ending.store.room, cycles + ending.store.cycles
+        elif spilled:
+            cycles += entry.contention
+
+        arena, early, surplus = start.spilled, options.early, ending.surplus
+        if target.budgeted != Memory.ARENA:  # what spills takes room there, and bandwidth from the weights
+            arena = np.maximum(
+                arena, entry.spilled_others + overlapped(entry.spilled_main, spilled, options.lag)
+            )
+            diverted = entry.diverted + self.cuts.diverted(last, root, keeping)
+            cycles += (arena - start.spilled) * target.arena_worth
+            cycles += np.maximum(diverted - options.spare, 0) / self.rate
+            surplus = surplus - np.minimum(diverted, options.spare)
+            early = np.maximum(early, -surplus)
+
+        usable = free - (bias.lumps + HIDDEN_LUMPS * (target.transfers_in_flight > 1)) * options.lump
+        prefetched = np.minimum(np.maximum(usable, 0), start.credit)
+        late = np.maximum(early - prefetched, 0)
+        cycles = np.where(free < options.staging, np.inf, cycles + late / self.rate)
+        credit = np.maximum(np.minimum(prefetched + late + surplus, usable - options.lasting), 0)
+        return _End(cycles, credit, arena, free, in_place)
 
     def _starts(self, routes: list[list[Route]], ending: _Ending, limits: list[float]) -> _Start:
         width = max(len(routes[segment.first]) for segment in ending.segments)

@@ -1,0 +1,62 @@
+"""Which segments a router weighs. Cascades take long to estimate, so only those that may be of use."""
+
+from __future__ import annotations
+
+import logging
+
+import numpy as np
+
+from rabbet.dialects.cascade.plan import Memory
+from rabbet.passes.scheduling.cascades import fuses_with_next
+from rabbet.passes.scheduling.cuts import Cuts
+from rabbet.passes.scheduling.policies import Effort
+from rabbet.passes.scheduling.routes import Router
+from rabbet.passes.scheduling.segments import Segment, Segments, footprints
+
+progress = logging.getLogger("rabbet.progress")
+
+OPENING = 4
+"""Nothing hides the first weights. Where that matters, this many layers may cascade even in ample room."""
+NEARBY = 3
+"""A cascade may end this many layers after the one that it is meant to help."""
+
+
+class Efforts:
+    def __init__(self, segments: Segments, negligible_cycles: float) -> None:
+        self.segments, self.prices, self.graph = segments, segments.prices, segments.graph
+        graph, target = self.graph, self.prices.target
+        self.footprints = footprints(self.prices)
+        self._cuts = Cuts(self.prices)
+        ends = [any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers]
+        self._staged = np.array(ends, bool) & target.stages
+        first = [index for index, model in enumerate(self.prices.models) if model][:OPENING]
+        weights = sum(self.prices.slices(layer).total for layer in first)
+        self._starts_late = weights / target.device(Memory.CONSTANTS).bytes_per_cycle > negligible_cycles
+
+    def router(self, effort: Effort, roomy: int) -> Router:
+        """The effort is spent near layers whose tensors take over `roomy` bytes, or are staged."""
+        endings = [self._ending(last, effort, roomy) for last in range(len(self.graph.layers))]
+        crowded = (self.footprints > roomy) & (effort > Effort.LAYERS)
+        tensors = enumerate(self.graph.tensors)
+        cramped = {root for root, tensor in tensors if crowded[tensor.producer : tensor.last_use + 1].any()}
+        return Router(self._cuts, endings, cramped)
+
+    def _ending(self, last: int, effort: Effort, roomy: int) -> list[Segment]:
+        """No cascade crosses a cut at which only half of `roomy` is live, unless it hides a transfer."""
+        progress.info("weighing cascades: layer %d of %d", last + 1, len(self.graph.layers))
+        near = slice(max(last - NEARBY, 0), last + 2)
+        waiting = (near.start + np.flatnonzero(self._staged[near])).tolist()
+        if effort > Effort.LAYERS and self._could_hide(last):
+            waiting.append(last - 1)
+        if not waiting and self.footprints[near].max() <= roomy:
+            effort = Effort.LAYERS
+        if self._starts_late and last < OPENING:
+            effort = max(effort, Effort.CASCADES)
+        return self.segments.ending(last, effort, roomy // 2, min(waiting, default=last))
+
+    def _could_hide(self, layer: int) -> bool:
+        """Whether a layer, fused with the one before, could run while that one waits for its weights."""
+        prices, before = self.prices, layer - 1
+        on_npu = layer > 0 and prices.models[before] and prices.models[layer]
+        fuses = bool(on_npu) and fuses_with_next(self.graph, before)
+        return fuses and prices.slices(before).total > prices.whole_spare(before)
