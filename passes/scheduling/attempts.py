@@ -81,7 +81,7 @@ class Attempts:
         def is_slowed(router: Router, ratio: float) -> bool:
             return self.hope(router, size) > self.hope(router, self.ample) * ratio
 
-        if not self.target.stages and not is_slowed(router := self.plain_router(), NEAR_EQUAL):
+        if not self.target.stages and not is_slowed(router := self._router(Effort.LAYERS, 0), NEAR_EQUAL):
             return router
         roomy = 2 ** (min(size, self.ample) * 3 // 4).bit_length() // 2  # so that similar sizes share one
         if self.target.copies_boxes:
@@ -91,9 +91,9 @@ class Attempts:
         router = self._router(Effort.CASCADES, roomy)
         return self._router(Effort.STRIPS, roomy) if is_slowed(router, 1.5) else router
 
-    def plain_router(self) -> Router:
-        """It runs each layer whole, but perhaps for the first few."""
-        return self._router(Effort.LAYERS, 0)
+    def is_plain(self, router: Router) -> bool:
+        """Whether it runs each layer whole, but perhaps for the first few."""
+        return not self.target.stages and router is self._router(Effort.LAYERS, 0)
 
     def widest_router(self) -> Router:
         """No schedule is smaller than the model's own inputs and outputs, if those count."""

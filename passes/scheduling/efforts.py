@@ -17,6 +17,8 @@ progress = logging.getLogger("rabbet.progress")
 
 OPENING = 4
 """Nothing hides the first weights. Where that matters, this many layers may cascade even in ample room."""
+BLOATED = 1.5
+"""A tensor that its bricks make this much larger may be faster without them, however ample the room."""
 NEARBY = 3
 """A cascade may end this many layers after the one that it is meant to help."""
 
@@ -29,6 +31,8 @@ class Efforts:
         self._cuts = Cuts(self.prices)
         ends = [any(graph.root(t).shared for t in (*layer.inputs, layer.output)) for layer in graph.layers]
         self._staged = np.array(ends, bool) & target.stages
+        stored = enumerate(zip(graph.tensors, self.prices.fastest, strict=True))
+        self._bloated = {root for root, (t, storage) in stored if t.size(storage.layout) > BLOATED * t.size()}
         first = [index for index, model in enumerate(self.prices.models) if model][:OPENING]
         weights = sum(self.prices.slices(layer).total for layer in first)
         self._starts_late = weights / target.device(Memory.CONSTANTS).bytes_per_cycle > negligible_cycles
@@ -39,7 +43,7 @@ class Efforts:
         crowded = (self.footprints > roomy) & (effort > Effort.LAYERS)
         tensors = enumerate(self.graph.tensors)
         cramped = {root for root, tensor in tensors if crowded[tensor.producer : tensor.last_use + 1].any()}
-        return Router(self._cuts, endings, cramped)
+        return Router(self._cuts, endings, cramped | self._bloated)
 
     def _ending(self, last: int, effort: Effort, roomy: int) -> list[Segment]:
         """No cascade crosses a cut at which only half of `roomy` is live, unless it hides a transfer."""

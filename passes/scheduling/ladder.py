@@ -24,6 +24,8 @@ MODEST_SHARE, MODEST_BIAS = 0.87, Bias(lumps=1)
 """Estimates take free bytes to be contiguous. Where that disappoints, a route for less gets all the room."""
 SURELY_FASTER = 1.0025
 """A trial knows the packed weights and the commands only roughly, so it may rank closer ones wrongly."""
+UNREAD_SHARE = 0.02
+"""Estimates overlook that cascades skip unread borders. From this share on, the ladder is searched."""
 HEADROOM = (1, 1.1, 1.25, 1.5, 2)
 """Where the budget is no hindrance, these multiples of the least size that suffices are tried."""
 SLOWED = 1.1
@@ -62,7 +64,9 @@ class Ladder:
         def suffices(size: int) -> bool:
             return attempts.hope(router, size) <= enough
 
-        if not suffices(limit) or not (attempts.target.stages or router is attempts.plain_router()):
+        if not suffices(limit) or not (attempts.target.stages or attempts.is_plain(router)):
+            return None
+        if attempts.prices.unread_cycles() > UNREAD_SHARE * enough:
             return None
         needed = least_size(suffices, 0, self.top, HEADROOM[1])
         needed = next(filter(suffices, [attempts.used(router, needed)]), needed)
@@ -95,7 +99,7 @@ class Ladder:
             return False
         score, router = attempts.score(best), attempts.router_for(best.goal)
         correction = min(score / attempts.hope(router, best.goal), 1)
-        if score > attempts.hope(router, self.top) * SLOWED:
+        if attempts.is_plain(router) or score > attempts.hope(router, self.top) * SLOWED:
             router = attempts.router_for(size)
         if (route := attempts.route(router, size)) is None:
             return False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.dialects.boxes import Shape, round_up
+from rabbet.dialects.boxes import Box, Shape, extent, hull, round_up, whole
 from rabbet.dialects.cascade.plan import Fetch, Layout, Memory
 from rabbet.dialects.mem.buffers import Storage
 from rabbet.dialects.npu.types import Array
@@ -108,6 +108,20 @@ class PriceList:
 
     def whole_spare(self, layer: int) -> float:
         return float(self.stripes(layer, 1, False).figures[1, 0, -1, -1])
+
+    def unread_cycles(self) -> float:
+        """What whole layers spend on borders that nothing reads. A cascade leaves those out."""
+        graph, needed, total = self.graph, dict[int, Box](), 0.0
+        for index, layer in reversed(list(enumerate(graph.layers))):
+            root, box = graph.root(layer.output), whole(layer.body.shape)
+            if not (root.shared or root.reshaped):
+                box = needed.get(layer.output, box)
+                total += self.whole_cycles(index) * (1 - math.prod(extent(box)) / math.prod(layer.body.shape))
+            for tensor, part in zip(
+                layer.inputs, [] if layer.on_cpu else layer.body.input_boxes(box), strict=False
+            ):
+                needed[tensor] = hull(needed.get(tensor, part), part)
+        return total
 
     def works(self, layer: int) -> WorkOf:
         return self._works(self._twins[layer])

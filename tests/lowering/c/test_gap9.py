@@ -179,7 +179,7 @@ def test_the_command_line_compiles_and_counts(tmp_path, capsys):
     np.savez(tmp_path / "inputs.npz", net.values[net.inputs[0]])
     flags = ["--target", "gap9", "--l1", "16000", "--l2", "100K", "--power-measurement"]
     assert main(["compile", str(model), *flags, "-o", str(tmp_path / "c")]) == 0
-    assert "'input0' is uint8" in capsys.readouterr().out
+    assert "'input0' uint8" in capsys.readouterr().out
     files = ["--input", str(tmp_path / "inputs.npz"), "--output", str(tmp_path / "found.npz")]
     assert main(["run", str(tmp_path / "c"), *files, "--json"]) == 0
     counters = json.loads(capsys.readouterr().out)

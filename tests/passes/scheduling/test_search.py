@@ -21,6 +21,7 @@ from rabbet.passes.scheduling.trial import Trial
 from rabbet.sim.oracles.tflite import run_reference
 from rabbet.sim.program import Program
 from tests.support.networks import bottlenecks, chain, concatenations, layered
+from tests.support.random_graphs import FittedNet, random_graph
 from tests.support.tflite_models import random_inputs
 
 U55 = "ethos-u55-128"
@@ -43,6 +44,21 @@ def test_a_larger_budget_is_not_slower(target):
     assert cycles[0] > 1.2 * cycles[-1]
     assert_exact(compiled[0], model)
     assert_exact(compiled[3], model)
+
+
+def padded_channels():
+    net = FittedNet(0, "int8")
+    x = net.depthwise(net.conv(net.input((1, 48, 48, 4)), 17, 3), 3, stride=2)
+    return net.finish(net.conv(x, 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "budget"),
+    [(padded_channels(), 48 * 1024), (random_graph(40045), 256 * 1024)],
+    ids=["bricks are slower", "a cascade skips unread rows"],
+)
+def test_no_budget_is_as_fast_as_one_that_forces_another_schedule(model, budget):
+    assert rabbet.compile(model, U55).cycles <= rabbet.compile(model, U55, sram=budget).cycles
 
 
 def test_the_least_sram_as_reported_is_a_budget_that_works():
