@@ -80,9 +80,11 @@ def _matched(arrays: dict[str, Array], ports: Sequence[Port], source: str) -> li
     if all(named) and len(set(names)) == len(names):
         return [arrays[name] for name in names]
     # By position, an array that bears one input's name, even misspelt, must not go to another.
-    for key, name in zip_longest(arrays, names):
+    pairs = list(zip_longest(arrays, names))
+    suited = {name for key, name in pairs if key and name and nearest(key, [name], 0.8)}
+    for key, name in pairs:
         meant = key and key not in names and nearest(key, names, 0.8)
-        if meant and meant not in arrays and not (name and nearest(key, [name], 0.8)):
+        if meant and meant not in arrays and not suited & {name, meant}:
             raise RabbetError(f"{source} holds an array {key!r}, which is no input; did you mean {meant!r}?")
     misplaced = any(key in names and key != name for key, name in zip(arrays, names, strict=False))
     if len(arrays) < len(names) or misplaced or (any(named) and len(arrays) > len(names)):

@@ -146,6 +146,17 @@ def test_misspelt_arrays_do_not_go_to_each_others_inputs():
         rabbet.run(compiled, {"subtrahent": codes, "minuent": codes})
 
 
+def test_numbered_arrays_go_by_position_although_all_resemble_one_input():
+    net = Net()
+    ends = net.input((1, 4)), net.input((1, 4))
+    net.model.tensors[0].name, net.model.tensors[1].name = "input", "onnx::Sub_1"
+    compiled = rabbet.compile(net.finish(net.binary("SUB", *ends)), NPU)
+    high, low = np.full((1, 4), 50, np.int8), np.full((1, 4), -50, np.int8)
+    numbered = rabbet.run(compiled, {"input_0": high, "input_1": low})
+    named = rabbet.run(compiled, {"onnx::Sub_1": low, "input": high})
+    np.testing.assert_array_equal(numbered.outputs[0], named.outputs[0])
+
+
 def test_json_faults_have_a_line_and_no_key_counts_twice(run, texts):
     for text, words in [(texts["json"].replace("\n]", ",\n]"), "line "), ('{"sram": 1, "sram": 2}', "twice")]:
         Path("s.json").write_text(text)
