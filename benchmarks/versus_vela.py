@@ -85,7 +85,9 @@ def figures(inputs: Inputs) -> Figures:
         headlines.append([asked, f"{geometric_mean(ratios):.2f}x {gain}", f"{median(ratios):.2f}x"])
         yield contest, text
     yield "headlines", table(["Asked for", "Gain over Vela", "Median"], headlines)
-    others = {path.stem: integer_model(path) for path in inputs.models("mlperf_ad_fc.tflite", "rnnoise.tflite")}
+    others = {
+        path.stem: integer_model(path) for path in inputs.models("mlperf_ad_fc.tflite", "rnnoise.tflite")
+    }
     columns = [decimals(run_contest(contest, others)[1]) for contest in CONTESTS]
     yield "others", table(["Model", *CONTESTS], zip(others, *columns, strict=True))
 

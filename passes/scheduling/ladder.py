@@ -48,9 +48,9 @@ class Ladder:
             return found
         front = list[Trial]()
         for trial in sorted(self._descend(limit), key=lambda trial: trial.sram):
-            if not front or _reported(trial) * SURELY_FASTER < _reported(front[-1]):
+            if not front or self._reported(trial) * SURELY_FASTER < self._reported(front[-1]):
                 front.append(trial)
-        measures = _reported, self.attempts.score
+        measures = self._reported, self.attempts.score
         near = (
             t for t in front if all(measure(t) <= measure(front[-1]) * NEAR_EQUAL for measure in measures)
         )
@@ -84,7 +84,9 @@ class Ladder:
         tried = list[Trial]()
 
         def is_wanted(low: int, high: int) -> bool:
-            return low <= limit and self._may_beat(min(high, limit), min(tried, key=_reported, default=None))
+            return low <= limit and self._may_beat(
+                min(high, limit), min(tried, key=self._reported, default=None)
+            )
 
         for rung in self._rungs(0, 2 * self.top, is_wanted):
             tried += filter(None, [self.schedule(rung)])
@@ -103,9 +105,11 @@ class Ladder:
             router = attempts.router_for(size)
         if (route := attempts.route(router, size)) is None:
             return False
-        doubt = DOUBT * max(1 - attempts.tiles_tried / DOUBTFUL_TILES, 0)
-        unreported = (score - _reported(best)) / max(best.script.steps, 1) * route.tiles()
-        return route.cycles * correction - unreported < _reported(best) * (1 + doubt)
+        doubt = (
+            DOUBT * max(1 - attempts.tiles_tried / DOUBTFUL_TILES, 0) if attempts.target.accelerator else 0
+        )
+        unreported = (score - self._reported(best)) / max(best.script.steps, 1) * route.tiles()
+        return route.cycles * correction - unreported < self._reported(best) * (1 + doubt)
 
     def _rungs(self, low: int, high: int, wanted: Callable[[int, int], bool]) -> Iterator[int]:
         """From `high` down to `low`, in spans that are `wanted`. That may narrow on the way."""
@@ -141,6 +145,10 @@ class Ladder:
         found = filter(None, [first, attempts.fit(router, less, rung, MODEST_BIAS)])
         return min(found, key=attempts.score, default=None)
 
+    def _reported(self, trial: Trial) -> float:
+        """Rungs compete in what users see: an NPU's cycles. A processor has none, so the score decides."""
+        return trial.cycles if trial.target.accelerator else self.attempts.score(trial)
+
     def _score(self, rung: int) -> float:
         trial = self.schedule(rung)
         return self.attempts.score(trial) if trial else math.inf
@@ -150,8 +158,3 @@ def _coarse(size: float) -> int:
     """Rounded down to four binary digits, so that neighbouring rungs share the work."""
     unit = max(2 ** int(size).bit_length() // 16, ALIGNMENT)
     return int(size) // unit * unit
-
-
-def _reported(trial: Trial) -> float:
-    """Rungs compete in what users see, which for an NPU is the cycles without penalties."""
-    return trial.cycles if trial.target.accelerator else trial.cycles + trial.surcharge
