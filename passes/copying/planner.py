@@ -110,7 +110,6 @@ class _Planner:
         if not (due or self._dma_is_ready(tile)):
             return False
         if optional and not copy.pieces and not self._wants(copy, tile):
-            self.streaming[copy.uses] = list(map(self._streaming_time, copy.uses))
             return True
         if copy.offset < 0:
             if (offset := spots.soonest(copy, tile - self.running)) is None:
@@ -152,9 +151,12 @@ class _Planner:
 
     def _wants(self, copy: Copy, tile: int) -> bool:
         planned = self.tasks[copy.uses[0]].fetch != Fetch.STREAM
-        wanted = planned if self.obedient else self._pays(copy, tile)
-        self.has_deviated |= wanted != planned
-        return wanted
+        if self.obedient:
+            return planned
+        if not (pays := self._pays(copy, tile)):
+            self.streaming[copy.uses] = list(map(self._streaming_time, copy.uses))
+        self.has_deviated |= pays != planned
+        return pays
 
     def _pays(self, copy: Copy, tile: int) -> bool:
         first, size = copy.uses[0], copy.parameter.size

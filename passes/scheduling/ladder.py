@@ -122,20 +122,21 @@ class Ladder:
             yield from (rung for rung in (*self._cliff(low, high), low) if wanted(rung, rung))
 
     def _differ(self, low: int, high: int) -> bool:
-        if high > 2 * low:
+        if high > 2 * low or self._estimates_differ(low, high):
             return True
-        router = self.attempts.router_for(high)
-        hope = self.attempts.hope(router, high) * WORTH_A_RUNG
-        if self.attempts.hope(router, low) > hope:
-            return True
+        hope = self.attempts.hope(self.attempts.router_for(high), high) * WORTH_A_RUNG
         return self._score(low) > hope and self._score(low) > self._score(high) * WORTH_A_RUNG
+
+    def _estimates_differ(self, low: int, high: int) -> bool:
+        attempts, router = self.attempts, self.attempts.router_for(high)
+        return attempts.hope(router, low) > attempts.hope(router, high) * WORTH_A_RUNG
 
     def _cliff(self, low: int, high: int) -> list[int]:
         """The exact size within a span at which a much faster route starts to fit."""
-        attempts, router = self.attempts, self.attempts.router_for(high)
-        if attempts.hope(router, low) <= attempts.hope(router, high) * WORTH_A_RUNG:
+        if not self._estimates_differ(low, high):
             return []
-        return [size] if low < (size := attempts.used(router, high)) < high else []
+        size = self.attempts.used(self.attempts.router_for(high), high)
+        return [size] if low < size < high else []
 
     def _schedule(self, rung: int) -> Trial | None:
         attempts, router = self.attempts, self.attempts.router_for(rung)

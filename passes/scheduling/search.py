@@ -54,9 +54,9 @@ class Search:
             return excess <= 0 or excess <= attempts.usual_penalty
 
         def meets(size: int) -> bool:
-            is_worth_a_try = may_meet(size) and not (found and attempts.is_tired)
+            is_worth_a_try = not (found and attempts.is_tired) and may_meet(size)
             trial = attempts.fit(router, size, size) if is_worth_a_try else None
-            if trial and (max_cycles == math.inf or trial.cycles <= max_cycles):
+            if trial and _is_within(trial, max_cycles):
                 found[size] = trial
             return size in found
 
@@ -97,7 +97,7 @@ class Search:
             if promise < bulk(candidates[-1].sram, candidates[-1].script.steps):
                 trial = attempts.fit(router, size, size, bias)
                 candidates += (
-                    [self._trimmed(trial, max_cycles)] if trial and trial.cycles <= max_cycles else []
+                    [self._trimmed(trial, max_cycles)] if trial and _is_within(trial, max_cycles) else []
                 )
         return min(candidates, key=lambda trial: bulk(trial.sram, trial.script.steps))
 
@@ -105,7 +105,7 @@ class Search:
         """Without the room that only prefetching uses, if the cycles allow."""
         for size in sorted({aligned(trial.placement.size), aligned(trial.placement.wanted)}):
             other = self.attempts.trial(trial.script.given, min(size, trial.sram))
-            if other.fits and (max_cycles == math.inf or other.cycles <= max_cycles):
+            if other.fits and _is_within(other, max_cycles):
                 return other
         return trial
 
@@ -116,6 +116,11 @@ class Search:
         if trial.cycles > max_cycles:
             raise TooSlow(max_cycles, trial.cycles)
         return trial
+
+
+def _is_within(trial: Trial, max_cycles: float) -> bool:
+    """Without a limit, the trial need not be played."""
+    return max_cycles == math.inf or trial.cycles <= max_cycles
 
 
 def _spread(low: int, high: float, ratio: float) -> list[int]:
